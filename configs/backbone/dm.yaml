@@ -1,0 +1,2 @@
+defaults:
+  - /schema/dm@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /schema/nf@_here_

@@ -1,0 +1,1 @@
+# Both nuisances as fitted.

@@ -1,0 +1,1 @@
+label_shift: 0.4

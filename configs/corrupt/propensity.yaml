@@ -1,0 +1,1 @@
+propensity: 0.5

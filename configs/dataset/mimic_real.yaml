@@ -1,0 +1,2 @@
+defaults:
+  - /schema/mimic_real@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /schema/mimic_semi@_here_

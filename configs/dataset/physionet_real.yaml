@@ -1,0 +1,2 @@
+defaults:
+  - /schema/physionet_real@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /schema/physionet_semi@_here_

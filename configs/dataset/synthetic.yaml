@@ -1,0 +1,2 @@
+defaults:
+  - /schema/synthetic@_here_

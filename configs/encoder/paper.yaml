@@ -1,0 +1,9 @@
+# Table 5.
+width: 30
+heads: 3
+feedforward: 20
+dropout: 0.1
+readout: 20
+local_width: 0
+frequencies: 0
+context_noise: 0.01  # Table 7

@@ -1,0 +1,2 @@
+# The paper's four, on shared nuisances.
+defaults: [pi, ra, iptw, orthogen]

@@ -1,0 +1,2 @@
+iptw:
+  _target_: orthogen.learning.weights.InverseWeighted

@@ -1,0 +1,2 @@
+naive:
+  _target_: orthogen.learning.weights.Naive

@@ -1,0 +1,2 @@
+orthogen:
+  _target_: orthogen.learning.weights.Orthogonal

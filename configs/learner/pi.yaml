@@ -1,0 +1,2 @@
+pi:
+  _target_: orthogen.learning.weights.PlugIn

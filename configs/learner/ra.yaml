@@ -1,0 +1,2 @@
+ra:
+  _target_: orthogen.learning.weights.RegressionAdjusted

@@ -1,0 +1,1 @@
+_target_: orthogen.experiment.loggers.CsvLogger

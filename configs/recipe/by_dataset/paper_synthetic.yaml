@@ -1,0 +1,3 @@
+# @package _global_
+encoder:
+  context_noise: 0

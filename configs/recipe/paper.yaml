@@ -1,0 +1,13 @@
+# @package _global_
+# Appendix G as published. docs/reproduction.md lists what it leaves open.
+method:
+  folds: 1
+  location_scale: false
+  warm_start: false
+  draws: 16
+  pool: 64
+  validation_draws: 8
+  redraw: false  # true restores the paper's redrawing in every epoch
+  propensity_floor: 0.03
+  ratio_cap: 20
+  score_floor: null

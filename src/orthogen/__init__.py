@@ -1,0 +1,1 @@
+"""Distributions of outcomes under treatment plans, learned from patient histories."""

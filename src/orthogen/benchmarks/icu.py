@@ -1,0 +1,135 @@
+"""The semi-synthetic and real experiments (Appendices F.2 and F.3), on any cohort of ICU stays."""
+
+import hashlib
+from abc import abstractmethod
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy.special import expit
+
+from orthogen.benchmarks.base import Benchmark, Dataset, complete_trajectories, origin_for, stream
+from orthogen.data.plans import Plan
+from orthogen.data.scaling import Array, Scaler, fill_forward
+from orthogen.errors import InputError
+from orthogen.files import digest
+
+HOURS = 20
+SEMI_DRAWS = 100
+REAL_DRAWS = 500
+REAL_OUTCOME_HOUR = 9
+
+
+@dataclass(frozen=True)
+class Stays:
+    """The first 20 hours of N stays, in clinical units and with NaN where nothing was measured.
+
+    Attributes:
+        covariates: (N, 20, 11).
+        pressure: Diastolic blood pressure, (N, 20).
+        ventilated: 0 or 1, (N, 20).
+        age: (N,).
+        male: 0 or 1, (N,).
+    """
+
+    covariates: Array
+    pressure: Array
+    ventilated: Array
+    age: Array
+    male: Array
+
+    def select(self, stays: np.ndarray) -> "Stays":
+        return Stays(*(getattr(self, part.name)[stays] for part in fields(self)))
+
+
+def fill_and_scale(values: Array, train: int) -> Array:
+    """Fills forward, then with the training mean of observed values, and standardises."""
+    filled = fill_forward(values)
+    filled = np.where(np.isnan(filled), Scaler.fit(values[:train]).mean, filled)
+    return Scaler.fit(filled[:train])(filled)
+
+
+@dataclass
+class IcuDataset(Dataset):
+    """A cohort of stays, of which each replicate samples some."""
+
+    @abstractmethod
+    def stays(self) -> Stays: ...
+
+    def fingerprint(self) -> str:
+        """Of the parsed cohort, so that repacked files count as the same data."""
+        stays = self.stays()
+        parts = (np.nan_to_num(getattr(stays, part.name), nan=-1) for part in fields(stays))
+        return digest([hashlib.sha256(part.astype("<f4").tobytes()).hexdigest() for part in parts])
+
+    def sample(self, seed: int) -> tuple[Stays, Array]:
+        """The sampled stays, and their 11 measurements, age and 2 gender indicators, (N, 20, 14)."""
+        stays = self.stays()
+        if len(stays.age) < self.patients:
+            raise InputError(
+                f"The cohort has {len(stays.age)} eligible stays, and {self.patients} are needed. "
+                "Lower dataset.train, dataset.validation and dataset.test."
+            )
+        stays = stays.select(stream(seed, "split").permutation(len(stays.age))[: self.patients])
+        statics = np.stack([stays.age, 1 - stays.male, stays.male], -1)[:, None].repeat(HOURS, 1)
+        measured = np.concatenate([stays.covariates, statics[..., :1]], -1)
+        return stays, np.concatenate([fill_and_scale(measured, self.train), statics[..., 1:]], -1)
+
+
+def outcome_step(y: Array, b: Array | int, c: Array, hour: int, rng: np.random.Generator) -> Array:
+    """Eq. 140, for factual data and oracle alike."""
+    sign = 2 * b - 1
+    return y + sign * np.exp(sign * c / hour * np.sin(y)) + 0.1 * rng.standard_normal(y.shape)
+
+
+def simulate_semi(x: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """Outcomes, treatments B and the covariate index c, each (N, 20), by Eqs. 137-140."""
+    q, c = np.sin(x).mean(-1), np.cos(x).mean(-1)
+    y, b, patients = np.empty_like(q), np.empty_like(q), len(x)
+    b[:, 0] = rng.random(patients) < expit(q[:, 0])
+    y[:, 0] = 2 * b[:, 0] - 1 + 0.1 * rng.standard_normal(patients)
+    for t in range(1, HOURS):
+        logit = np.sin(y[:, t - 1]) + q[:, t - 1] - b[:, t - 1] + 0.2 * rng.standard_normal(patients)
+        b[:, t] = rng.random(patients) < expit(logit)
+        y[:, t] = outcome_step(y[:, t - 1], b[:, t], c[:, t], t, rng)
+    return y, b, c
+
+
+def with_current_treatment(x: Array, treated: Array) -> Array:
+    """A_t is the treatment of hour t + 1, so that of hour t, and of hour 0, is history."""
+    return np.concatenate([x, treated[..., None]], -1)
+
+
+@dataclass
+class SemiSynthetic(IcuDataset):
+    """Real covariates, with simulated treatments and outcomes."""
+
+    def build(self, tau: int, seed: int) -> Benchmark:
+        origin = origin_for(tau, HOURS - 1)
+        _, x = self.sample(seed)
+        y, b, c = simulate_semi(x, stream(seed, "data"))
+        scale = Scaler.fit(y[: self.train, :, None])
+
+        def oracle(draws: int, rng: np.random.Generator) -> Array:
+            outcome = y[-self.test :, origin, None].repeat(draws, 1)
+            for hour in range(origin + 1, HOURS):
+                outcome = outcome_step(outcome, 1, c[-self.test :, hour, None], hour, rng)
+            return scale(outcome[..., None])
+
+        data = complete_trajectories(with_current_treatment(x, b), scale(y[..., None]), b[:, 1:])
+        return Benchmark(*self.split(data), Plan("treated", (1,) * tau), origin, SEMI_DRAWS, oracle)
+
+
+@dataclass
+class RealWorld(IcuDataset):
+    """Diastolic blood pressure under ventilation, as recorded."""
+
+    def build(self, tau: int, seed: int) -> Benchmark:
+        origin = origin_for(tau, REAL_OUTCOME_HOUR)
+        stays, x = self.sample(seed)
+        data = complete_trajectories(
+            with_current_treatment(x, stays.ventilated),
+            fill_and_scale(stays.pressure[..., None], self.train),
+            stays.ventilated[:, 1:],
+            observed=~np.isnan(stays.pressure),
+        )
+        return Benchmark(*self.split(data), Plan("ventilated", (1,) * tau), origin, REAL_DRAWS)

@@ -1,0 +1,1 @@
+"""Trajectories, plans, splits and scaling; reading a user's table."""

@@ -1,0 +1,1 @@
+"""Hydra wiring, the cache of finished work, and result files."""

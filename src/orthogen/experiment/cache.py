@@ -1,0 +1,63 @@
+"""Finished work on disk, keyed by its settings, its data and the code that made it."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from filelock import FileLock
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from orthogen.experiment.schema import PACKAGE
+from orthogen.files import atomic, cache_folder, digest, file_digest
+from orthogen.learning.problem import State
+
+Value = TypeVar("Value")
+COMPUTING = ("benchmarks", "data", "evaluation", "learning", "nn")
+
+
+def code_digest(components: Iterable[Any]) -> str:
+    """Of the package's numerical code and of each component's own file, so no edit leaves stale work."""
+    files = {path for folder in COMPUTING for path in (PACKAGE / folder).glob("*.py")}
+    for component in components:
+        kind = getattr(component, "func", type(component))  # a backbone may be a partial
+        files.add(Path(inspect.getfile(kind)))
+    return digest([torch.__version__, sorted(map(file_digest, files))])
+
+
+class Cache:
+    """Entries under one key. Jobs that want the same entry wait for the first to finish it."""
+
+    def __init__(self, key: object, enabled: bool) -> None:
+        self.folder, self.enabled, self.hits = cache_folder() / "work" / digest(key), enabled, 0
+
+    def weights(self, name: object, fit: Callable[[], State]) -> State:
+        return self._entry(f"{digest(name)}.safetensors", fit, load, save)
+
+    def value(self, name: object, compute: Callable[[], Value]) -> Value:
+        return self._entry(f"{digest(name)}.json", compute, json.loads, lambda v: json.dumps(v).encode())
+
+    def _entry(
+        self,
+        name: str,
+        compute: Callable[[], Value],
+        decode: Callable[[bytes], Value],
+        encode: Callable[[Value], bytes],
+    ) -> Value:
+        if not self.enabled:
+            return compute()
+        path = self.folder / name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{path}.lock"):
+            with suppress(FileNotFoundError, SafetensorError, ValueError):
+                value = decode(path.read_bytes())
+                self.hits += 1
+                return value
+            value = compute()
+            with atomic(path) as temporary:
+                temporary.write_bytes(encode(value))
+            return value

@@ -1,0 +1,86 @@
+"""The Hydra entry point behind `python run.py` and `orthogen run`."""
+
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig
+from rich.console import Console
+from rich.table import Table
+
+from orthogen.errors import OrthoGenError
+from orthogen.experiment.job import Job
+from orthogen.experiment.results import Result
+from orthogen.experiment.runner import run_job
+from orthogen.experiment.schema import CONFIGS
+
+FAILURE = "failure.txt"
+
+
+class SweepWatcher(Callback):
+    """Remembers the sweep's folder, where failed jobs leave a note."""
+
+    folder: Path | None = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepWatcher.folder = folder = Path(config.hydra.sweep.dir)
+        for note in folder.glob(f"*/{FAILURE}"):
+            note.unlink()
+
+
+def show(result: Result, folder: Path) -> None:
+    reference = next((name for name in ("floor", "baseline") if result.get(name)), None)
+    title = f"{result['dataset']}, {result['backbone']}, tau={result['tau']}, seed={result['seed']}"
+    table = Table("learner", result["metric"], reference or "", "ratio", "recipe", "time", title=title)
+    for name, score in result["scores"].items():
+        compared = [f"{result[reference]:.4g}", f"{score / result[reference]:.2f}"] if reference else ["", ""]
+        table.add_row(
+            name, f"{score:.4g}", *compared, result["recipe"], f"{result['seconds']['total']:.0f} s"
+        )
+    Console(markup=False).print(table)
+    if result.get("patients_scored"):
+        print(f"{result['patients_scored']} test patients scored.")
+    if result.get("mean_ratio"):
+        print(
+            f"Mean capped ratio by step (1 is ideal): {', '.join(f'{r:.2f}' for r in result['mean_ratio'])}."
+        )
+    if result.get("reused"):
+        print("Finished work was reused; cache=false fits anew.")
+    print(f"Saved in {folder}")
+
+
+def task(config: DictConfig) -> None:
+    run = HydraConfig.get()
+    folder, in_sweep = Path(run.runtime.output_dir), run.mode == RunMode.MULTIRUN
+    name = " ".join(run.overrides.task)
+    try:
+        result = run_job(Job.of(config, run.runtime.choices), config, folder, in_sweep)
+    except Exception as error:
+        expected = isinstance(error, OrthoGenError)
+        if not in_sweep:
+            raise SystemExit(f"Error: {error}") if expected else error from None
+        details = "" if expected else traceback.format_exc()
+        (folder / FAILURE).write_text(f"{name}: {error}\n{details}", encoding="utf-8")
+        print(f"failed  {name}", flush=True)
+        return
+    if in_sweep:
+        scores = ", ".join(f"{learner} {score:.4g}" for learner, score in result["scores"].items())
+        print(f"done in {result['seconds']['total']:.0f} s  {name}: {scores}", flush=True)
+    else:
+        show(result, folder)
+
+
+def main() -> None:
+    """Reads Hydra's arguments from the command line."""
+    SweepWatcher.folder = None
+    hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
+    if SweepWatcher.folder is not None:
+        print(f"Saved in {SweepWatcher.folder}")
+        notes = [note.read_text("utf-8") for note in sorted(SweepWatcher.folder.glob(f"*/{FAILURE}"))]
+        if notes:
+            sys.exit(f"{len(notes)} of the sweep's jobs failed:\n" + "".join(notes).rstrip())

@@ -1,0 +1,78 @@
+"""Registers the settings dataclasses as Hydra's schema, so that unknown keys and types are refused."""
+
+import os
+import secrets
+from dataclasses import dataclass, field, make_dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING, OmegaConf
+
+from orthogen.benchmarks.mimic import MimicReal, MimicSemi
+from orthogen.benchmarks.physionet import PhysionetReal, PhysionetSemi
+from orthogen.benchmarks.synthetic import Synthetic
+from orthogen.learning.settings import Corruption, Settings
+from orthogen.nn.diffusion import DiffusionSettings
+from orthogen.nn.flow import FlowSettings
+
+PACKAGE = Path(__file__).parents[1]
+# A wheel carries the configs inside the package; a checkout has them at its root.
+CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parents[1] / "configs"
+
+COMPONENTS = {
+    "synthetic": Synthetic,
+    "physionet_semi": PhysionetSemi,
+    "physionet_real": PhysionetReal,
+    "mimic_semi": MimicSemi,
+    "mimic_real": MimicReal,
+    "nf": FlowSettings,
+    "dm": DiffusionSettings,
+}
+
+
+@dataclass
+class RunConfig(Settings):
+    """Attributes:
+    task: `replicate` fits and scores; `search` fits the terminal nuisance alone; `bias` measures
+        the risks' bias under known nuisance errors.
+    device: `auto` takes a GPU when there is one.
+    threads: Torch threads per job. The networks are too small to gain from more.
+    cache: Whether finished work is stored and reused.
+    record: A folder that also gets the result, as a row for tables and figures.
+    label: Tells the rows of a study apart, in that folder.
+    """
+
+    dataset: Any = MISSING
+    backbone: Any = MISSING
+    learner: Any = MISSING
+    logger: Any = MISSING
+    corrupt: Corruption = field(default_factory=Corruption)
+    tau: int = MISSING
+    seed: int = 0
+    out: str = MISSING
+    task: str = "replicate"
+    device: str = "auto"
+    threads: int = 1
+    cache: bool = True
+    record: str | None = None
+    label: str = ""
+
+
+def workers() -> int:
+    return int(os.environ.get("ORTHOGEN_JOBS") or torch.cuda.device_count() or joblib.cpu_count())
+
+
+def with_target(kind: type) -> type:
+    target = ("_target_", str, field(default=f"{kind.__module__}.{kind.__name__}"))
+    return make_dataclass(kind.__name__, [target], bases=(kind,))
+
+
+store = ConfigStore.instance()
+store.store("run_schema", RunConfig)
+for name, component in COMPONENTS.items():
+    store.store(name, with_target(component), group="schema")
+OmegaConf.register_new_resolver("token", lambda: secrets.token_hex(3), replace=True, use_cache=True)
+OmegaConf.register_new_resolver("workers", workers, replace=True)

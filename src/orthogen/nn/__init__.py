@@ -1,0 +1,1 @@
+"""The history encoder and the generative backbones."""

@@ -1,0 +1,41 @@
+"""What a generative backbone must offer: a score and a sampler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+
+class Backbone(nn.Module, ABC):
+    """A conditional law of D outcomes. Contexts are (R, width); outcomes are (R, draws, D).
+
+    Attributes:
+        likelihood: Whether `score` is the exact log-density.
+    """
+
+    likelihood = False
+
+    @abstractmethod
+    def score(self, context: Tensor, y: Tensor) -> Tensor:
+        """The score l of Appendix B, where higher is better, (R, draws)."""
+
+    @abstractmethod
+    def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        """Turns standard normal `noise` into draws. More randomness comes from `generator`."""
+
+    def cdf(self, context: Tensor, y: Tensor) -> Tensor | None:
+        """P(Y <= y) for one outcome, (R, draws), or None where there is no closed form."""
+        return None
+
+
+BackboneFactory = Callable[[int, int], Backbone]
+"""Builds a backbone from the context's width and the number of outcomes."""
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that starts at zero, so that its network starts as the simple model beneath it."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

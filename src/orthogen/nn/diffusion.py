@@ -1,0 +1,137 @@
+"""Conditional diffusion models: the paper's DDPM (Appendix G.2.2), and a cosine process."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orthogen.nn.backbone import Backbone
+from orthogen.nn.denoisers import HyperDenoiser, SharedDenoiser
+from orthogen.nn.encoder import sinusoids
+from orthogen.validation import require_at_least, require_one_of, require_share
+
+DENOISERS = {"shared": SharedDenoiser, "hyper": HyperDenoiser}
+
+
+@dataclass
+class DiffusionSettings:
+    """The diffusion model. Calling the settings builds one.
+
+    Attributes:
+        schedule: `cosine` ends in pure noise; `linear` is the paper's.
+        steps: Sampling steps, and for `linear` also the length of the chain.
+        beta_start: The first variance of `linear`.
+        beta_end: Its last. The paper's 0.02 stops short of noise.
+        denoiser: `shared`, or the paper's `hyper`.
+        width: Hidden width of the denoiser.
+        embedding: Width of the time embedding.
+        repeats: The least number of noisings of each outcome in one score.
+    """
+
+    schedule: str = "cosine"
+    steps: int = 10
+    beta_start: float = 1e-4
+    beta_end: float = 0.1
+    denoiser: str = "shared"
+    width: int = 48
+    embedding: int = 6
+    repeats: int = 4
+
+    def __post_init__(self) -> None:
+        require_one_of(("cosine", "linear"), self, "schedule")
+        require_one_of(tuple(DENOISERS), self, "denoiser")
+        require_at_least(1, self, "steps", "width", "embedding", "repeats")
+        require_share(self, "beta_start", "beta_end")
+
+    def __call__(self, context: int, outcomes: int) -> Backbone:
+        kind = CosineDiffusion if self.schedule == "cosine" else LinearDiffusion
+        return kind(context, outcomes, self)
+
+
+class Diffusion(Backbone):
+    """Scores an outcome by its negative denoising error (Eq. 24)."""
+
+    def __init__(self, context: int, outcomes: int, settings: DiffusionSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        kind = DENOISERS[settings.denoiser]
+        self.denoiser = kind(context, outcomes, settings.embedding, settings.width)
+
+    def score(self, context: Tensor, y: Tensor) -> Tensor:
+        rows, draws, _ = y.shape
+        repeats = math.ceil(self.settings.repeats / draws)
+        if repeats == 1:
+            return -self.error(context, y)
+        return -self.error(context, y.repeat(1, repeats, 1)).view(rows, repeats, draws).mean(1)
+
+    def error(self, context: Tensor, y: Tensor) -> Tensor:
+        """The denoising error at one random time per draw, (R, draws)."""
+        raise NotImplementedError
+
+
+class LinearDiffusion(Diffusion):
+    """Linear variances, noise prediction and ancestral sampling."""
+
+    betas: Tensor
+    signal: Tensor
+    spread: Tensor
+    times: Tensor
+
+    def __init__(self, context: int, outcomes: int, settings: DiffusionSettings) -> None:
+        super().__init__(context, outcomes, settings)
+        betas = torch.linspace(settings.beta_start, settings.beta_end, settings.steps).double()
+        kept = (1 - betas).cumprod(0)[:, None]
+        times = sinusoids(torch.arange(settings.steps), settings.embedding)
+        tables = {"betas": betas, "signal": kept.sqrt(), "spread": (1 - kept).sqrt(), "times": times}
+        for name, table in tables.items():
+            self.register_buffer(name, table.float(), persistent=False)
+
+    def error(self, context: Tensor, y: Tensor) -> Tensor:
+        step = torch.randint(self.settings.steps, y.shape[:2], device=y.device)
+        noise, lookup = torch.randn_like(y), torch.nn.functional.embedding
+        z = lookup(step, self.signal) * y + lookup(step, self.spread) * noise
+        return (self.denoiser(context)(z, lookup(step, self.times)) - noise).square().mean(-1)
+
+    def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        denoise, z = self.denoiser(context), noise
+        betas, spread = self.betas.tolist(), self.spread[:, 0].tolist()
+        for j in reversed(range(self.settings.steps)):
+            z = z.sub(denoise(z, self.times[j]), alpha=betas[j] / spread[j])
+            z /= math.sqrt(1 - betas[j])
+            if j:
+                fresh = torch.randn(z.shape, generator=generator).to(z.device)
+                z.add_(fresh, alpha=math.sqrt(betas[j]) * spread[j - 1] / spread[j])
+        return z
+
+
+class CosineDiffusion(Diffusion):
+    """z = cos(a) y + sin(a) noise for a in [0, pi / 2]. The network predicts v = dz / da.
+
+    For a standard normal outcome v is 0, so on standardised residuals the sampling ODE is nearly
+    at rest, and a few steps solve it without shrinking the draws.
+    """
+
+    def error(self, context: Tensor, y: Tensor) -> Tensor:
+        rows, draws, _ = y.shape
+        strata = torch.arange(draws, device=y.device) / draws
+        share = (torch.rand(rows, 1, device=y.device) + strata) % 1
+        angle, noise = share[..., None] * (math.pi / 2), torch.randn_like(y)
+        cos, sin = angle.cos(), angle.sin()
+        predicted = self.denoiser(context)(cos * y + sin * noise, self._embed(angle))
+        return (predicted - (cos * noise - sin * y)).square().sum(-1)
+
+    def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        denoise, steps = self.denoiser(context), self.settings.steps
+        size = math.pi / 2 / steps
+        times = self._embed(size * torch.arange(steps, 0, -1, device=noise.device)[:, None])
+        z, previous = noise, None
+        for time in times:  # two-step Adams-Bashforth
+            velocity = denoise(z, time)
+            slope = velocity if previous is None else torch.lerp(previous, velocity, 1.5)
+            z, previous = z.sub(slope, alpha=size), velocity
+        return z
+
+    def _embed(self, angle: Tensor) -> Tensor:
+        orders = torch.arange(1, self.settings.embedding + 1, device=angle.device)
+        return (2 * orders * angle).cos() / orders.sqrt()

@@ -19,7 +19,7 @@ DRAWS_PER_CHUNK = 16_384
 
 def encode(law: Law, histories: Histories, mask: Tensor) -> Tensor:
     """The law's view of the rows that `mask`, (N, T), picks, in row-major order."""
-    device = law.linear.weight.device
+    device = law.encoder.embed.weight.device
     histories, mask = histories.to(device), mask.to(device)
     parts = chunks(mask.any(1).nonzero()[:, 0], mask.shape[1])
     with torch.no_grad():

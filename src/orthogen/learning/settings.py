@@ -18,7 +18,7 @@ class TrainerSettings:
         learning_rate: Adam's rate, or its peak.
         weight_decay: Its strength.
         gate_decay: The decoupled decay of the encoder's input gates.
-        optimizer: `adamw` decouples the decay; with `adam` it is an L2 penalty.
+        optimizer: `soap` and `adamw` decouple the decay; with `adam` it is an L2 penalty.
         schedule: `one_cycle` or `constant`.
         gradient_clip: The largest gradient norm; 0 for no limit.
         warmup: Epochs before validation starts. With 0 the starting weights compete too.
@@ -34,23 +34,23 @@ class TrainerSettings:
         correction_rate: That share when some of its weights are negative.
     """
 
-    epochs: int = 10
-    min_steps: int = 300
+    epochs: int = 12
+    min_steps: int = 360
     batch_size: int = 512
     learning_rate: float = 1e-2
     weight_decay: float = 0.1
-    gate_decay: float = 1.0
-    optimizer: str = "adamw"
+    gate_decay: float = 2.0
+    optimizer: str = "soap"
     schedule: str = "one_cycle"
     gradient_clip: float = 1.0
     warmup: int = 0
-    patience: int = 10
+    patience: int = 4
     min_delta: float = 0.0
     ema: float = 0.95
     target_ema: float = 0.95
-    propensity_effort: float = 0.3
-    warm_effort: float = 0.6
-    warm_rate: float = 1.0
+    propensity_effort: float = 0.25
+    warm_effort: float = 0.8
+    warm_rate: float = 0.5
     target_effort: float = 0.3
     target_rate: float = 0.3
     correction_rate: float = 0.1
@@ -63,7 +63,7 @@ class TrainerSettings:
         rates = "learning_rate", "warm_rate", "target_rate", "correction_rate"
         require_at_least(1e-9, self, *efforts, *rates)
         require_share(self, "ema", "target_ema")
-        require_one_of(("adamw", "adam"), self, "optimizer")
+        require_one_of(("soap", "adamw", "adam"), self, "optimizer")
         require_one_of(("one_cycle", "constant"), self, "schedule")
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -18,10 +19,13 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from orthogen.errors import InputError, TrainingError
 from orthogen.learning.problem import Epoch, Runtime, seeded
 from orthogen.learning.settings import TrainerSettings
+from orthogen.learning.soap import Soap
 from orthogen.nn.encoder import Gate
 
 TOKENS_PER_CHUNK = 4096
 ONE_CYCLE_RISE = 0.15
+TRANSFORMER = ("encoder.embed", "encoder.block", "encoder.readout")  # small matrices, left to Adam
+BACKBONE_RATE = 4.0  # the shape of the noise is slow to learn and hard to overfit
 
 
 def chunks(patients: Tensor, steps: int) -> tuple[Tensor, ...]:
@@ -113,14 +117,28 @@ class NetworkModule(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """Makes the weights views of one vector, so that each update is a few operations."""
         settings = self.settings
-        self.weights = [p for p in self.network.parameters() if p.requires_grad]
+        named = dict(self.network.named_parameters())
+        self.weights = list(named.values())
         self.flat = parameters_to_vector(self.weights).detach()
         vector_to_parameters(self.flat, self.weights)
         self.average = self.flat.clone()
         decay = {id(weight): strength for weight, strength in self._decayed()}
-        self.decay = torch.cat([p.new_full((p.numel(),), decay.get(id(p), 0.0)) for p in self.weights])
-        penalty = settings.weight_decay if settings.optimizer == "adam" else 0.0
-        return torch.optim.Adam([self.flat], weight_decay=penalty, fused=True)
+        self.decay = self._spread([decay.get(id(weight), 0.0) for weight in self.weights])
+        if settings.optimizer != "soap":
+            penalty = settings.weight_decay if settings.optimizer == "adam" else 0.0
+            return torch.optim.Adam([self.flat], weight_decay=penalty, fused=True)
+        rates = self._spread([BACKBONE_RATE if name.startswith("backbone") else 1.0 for name in named])
+        starts = accumulate((weight.numel() for weight in self.weights), initial=0)
+        matrices = [
+            (start, weight.shape[0], weight.shape[1])
+            for start, (name, weight) in zip(starts, named.items(), strict=False)
+            if id(weight) in decay and weight.dim() == 2 and not name.startswith(TRANSFORMER)
+        ]
+        return Soap(self.flat, rates, matrices)
+
+    def _spread(self, values: list[float]) -> Tensor:
+        """One value per weight tensor, laid out like the flat vector."""
+        return torch.cat([p.new_full((p.numel(),), x) for p, x in zip(self.weights, values, strict=True)])
 
     def _decayed(self) -> Iterator[tuple[Tensor, float]]:
         """Decoupled decay spares biases, norms and frequencies, for which 0 is no simpler."""

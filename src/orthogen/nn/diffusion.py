@@ -1,6 +1,7 @@
 """Conditional diffusion models: the paper's DDPM (Appendix G.2.2), and a cosine process."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -30,13 +31,13 @@ class DiffusionSettings:
     """
 
     schedule: str = "cosine"
-    steps: int = 10
+    steps: int = 16
     beta_start: float = 1e-4
     beta_end: float = 0.1
     denoiser: str = "shared"
     width: int = 48
     embedding: int = 6
-    repeats: int = 4
+    repeats: int = 2
 
     def __post_init__(self) -> None:
         require_one_of(("cosine", "linear"), self, "schedule")
@@ -50,8 +51,6 @@ class DiffusionSettings:
 
 
 class Diffusion(Backbone):
-    """Scores an outcome by its negative denoising error (Eq. 24)."""
-
     def __init__(self, context: int, outcomes: int, settings: DiffusionSettings) -> None:
         super().__init__()
         self.settings = settings
@@ -62,16 +61,16 @@ class Diffusion(Backbone):
         rows, draws, _ = y.shape
         repeats = math.ceil(self.settings.repeats / draws)
         if repeats == 1:
-            return -self.error(context, y)
-        return -self.error(context, y.repeat(1, repeats, 1)).view(rows, repeats, draws).mean(1)
+            return self.score_once(context, y)
+        return self.score_once(context, y.repeat(1, repeats, 1)).view(rows, repeats, draws).mean(1)
 
-    def error(self, context: Tensor, y: Tensor) -> Tensor:
-        """The denoising error at one random time per draw, (R, draws)."""
-        raise NotImplementedError
+    @abstractmethod
+    def score_once(self, context: Tensor, y: Tensor) -> Tensor:
+        """The score at one random time per draw, (R, draws)."""
 
 
 class LinearDiffusion(Diffusion):
-    """Linear variances, noise prediction and ancestral sampling."""
+    """Linear variances, the noise-prediction error of Eq. 24, and ancestral sampling."""
 
     betas: Tensor
     signal: Tensor
@@ -87,11 +86,11 @@ class LinearDiffusion(Diffusion):
         for name, table in tables.items():
             self.register_buffer(name, table.float(), persistent=False)
 
-    def error(self, context: Tensor, y: Tensor) -> Tensor:
+    def score_once(self, context: Tensor, y: Tensor) -> Tensor:
         step = torch.randint(self.settings.steps, y.shape[:2], device=y.device)
         noise, lookup = torch.randn_like(y), torch.nn.functional.embedding
         z = lookup(step, self.signal) * y + lookup(step, self.spread) * noise
-        return (self.denoiser(context)(z, lookup(step, self.times)) - noise).square().mean(-1)
+        return -(self.denoiser(context)(z, lookup(step, self.times)) - noise).square().mean(-1)
 
     def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         denoise, z = self.denoiser(context), noise
@@ -108,28 +107,36 @@ class LinearDiffusion(Diffusion):
 class CosineDiffusion(Diffusion):
     """z = cos(a) y + sin(a) noise for a in [0, pi / 2]. The network predicts v = dz / da.
 
-    For a standard normal outcome v is 0, so on standardised residuals the sampling ODE is nearly
-    at rest, and a few steps solve it without shrinking the draws.
+    For a standard normal outcome the best prediction is 0. So the evidence lower bound (Eq. 20) is
+    the normal log-density plus the integral of cot(a) (|v|^2 - |v - prediction|^2), which has little
+    variance and stays comparable as the location and scale change. The sampling ODE is nearly at
+    rest, and a few steps solve it without shrinking the draws.
     """
 
-    def error(self, context: Tensor, y: Tensor) -> Tensor:
-        rows, draws, _ = y.shape
+    likelihood = True
+
+    def score_once(self, context: Tensor, y: Tensor) -> Tensor:
+        rows, draws, outcomes = y.shape
+        normal = -0.5 * (y.square().sum(-1) + outcomes * math.log(2 * math.pi))
         strata = torch.arange(draws, device=y.device) / draws
         share = (torch.rand(rows, 1, device=y.device) + strata) % 1
         angle, noise = share[..., None] * (math.pi / 2), torch.randn_like(y)
-        cos, sin = angle.cos(), angle.sin()
-        predicted = self.denoiser(context)(cos * y + sin * noise, self._embed(angle))
-        return (predicted - (cos * noise - sin * y)).square().sum(-1)
+        cos, sin, time = angle.cos(), angle.sin(), self._embed(angle)
+        noise = torch.stack([noise, -noise])
+        # The prediction is sin(a) * slope, which cancels the pole of cot(a).
+        slope = self.denoiser(context)(cos * y + sin * noise, time)
+        gain = slope * (2 * (cos * noise - sin * y) - sin * slope)
+        return normal + (gain.mean(0) * cos).sum(-1) * (math.pi / 2)
 
     def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         denoise, steps = self.denoiser(context), self.settings.steps
         size = math.pi / 2 / steps
-        times = self._embed(size * torch.arange(steps, 0, -1, device=noise.device)[:, None])
+        angles = size * torch.arange(steps, 0, -1, device=noise.device)[:, None]
         z, previous = noise, None
-        for time in times:  # two-step Adams-Bashforth
-            velocity = denoise(z, time)
-            slope = velocity if previous is None else torch.lerp(previous, velocity, 1.5)
-            z, previous = z.sub(slope, alpha=size), velocity
+        for time, sin in zip(self._embed(angles), angles.sin(), strict=True):
+            velocity = sin * denoise(z, time)
+            step = velocity if previous is None else torch.lerp(previous, velocity, 1.5)
+            z, previous = z.sub(step, alpha=size), velocity  # two-step Adams-Bashforth
         return z
 
     def _embed(self, angle: Tensor) -> Tensor:

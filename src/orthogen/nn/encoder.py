@@ -12,6 +12,9 @@ from orthogen.errors import InputError
 from orthogen.nn.histories import Rows, Shape
 from orthogen.validation import require_at_least, require_share
 
+WAVE_SPACING = 0.5  # radians per SD
+COVARIATE_WAVES = 3
+INPUT_RANGE = 4.0  # the MLP sees outliers squashed, so that it does not extrapolate wildly
 QUIET_START = 0.2  # the first gate of every input but the latest token
 
 
@@ -27,7 +30,7 @@ class EncoderSettings:
         readout: Width of the transformer's output.
         local_width: Width of an MLP that joins the readout with the history's summary. With 0
             the readout is the context, as in the paper.
-        frequencies: Learned sine and cosine pairs of each past outcome, for that MLP.
+        frequencies: Sine and cosine pairs of each past outcome; a covariate gets at most 3.
         context_noise: SD of noise added to the context in training.
     """
 
@@ -99,23 +102,40 @@ class Gate(nn.Module):
         return x * self.weight
 
 
+class Waves(nn.Module):
+    """Sines and cosines of the latest values: a basis for smooth curves in each of them."""
+
+    rates: Tensor
+    offsets: Tensor
+
+    def __init__(self, shape: Shape, frequencies: int) -> None:
+        super().__init__()
+        rates = WAVE_SPACING * torch.arange(1, frequencies + 1)
+        columns = [rates] * shape.past_outcomes + [rates[:COVARIATE_WAVES]] * shape.covariates
+        spread = torch.block_diag(torch.empty(0, 0), *(column[None] for column in columns))
+        offsets = torch.tensor([0, math.pi / 2]).repeat_interleave(spread.shape[1])
+        self.register_buffer("rates", spread.repeat(1, 2), persistent=False)
+        self.register_buffer("offsets", offsets, persistent=False)
+
+    def forward(self, summary: Tensor) -> Tensor:
+        return torch.addmm(self.offsets, summary[:, : len(self.rates)], self.rates).sin_()
+
+
 class LocalNetwork(nn.Module):
     """Joins the readout with the summary, which keeps the latest values exact."""
 
     def __init__(self, shape: Shape, settings: EncoderSettings) -> None:
         super().__init__()
-        rates = torch.linspace(0.5, 4.0, settings.frequencies)
-        self.rates = nn.Parameter(rates.repeat(shape.past_outcomes, 1))
-        inputs, width = settings.readout + shape.summary + 2 * self.rates.numel(), settings.local_width
-        start = torch.full((inputs,), QUIET_START)
+        self.waves, width = Waves(shape, settings.frequencies), settings.local_width
+        start = torch.full((shape.summary + settings.readout + len(self.waves.offsets),), QUIET_START)
         start[: shape.token] = 1.0
         self.layers = nn.Sequential(
-            Gate(start), nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+            Gate(start), nn.Linear(len(start), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )
 
     def forward(self, readout: Tensor, summary: Tensor) -> Tensor:
-        phase = (summary[:, : len(self.rates), None] * self.rates).flatten(1)
-        return self.layers(torch.cat([summary, readout, phase.sin(), phase.cos()], -1))
+        tamed = INPUT_RANGE * (summary / INPUT_RANGE).tanh()
+        return self.layers(torch.cat([tamed, readout, self.waves(summary)], -1))
 
 
 class HistoryEncoder(LightningModule):

@@ -22,12 +22,12 @@ class FlowSettings:
         width: Hidden width of the conditioner.
         bins: Spline bins.
         bound: The spline acts on [-bound, bound].
-        shift: Whether each outcome is first shifted by a linear map of those before it.
+        shift: Whether each outcome is first shifted by a function of those before it.
         outcome_noise: SD of noise added to the outcome in training.
     """
 
     width: int = 32
-    bins: int = 8
+    bins: int = 6
     bound: float = 4.0
     shift: bool = True
     outcome_noise: float = 0.0
@@ -51,7 +51,8 @@ class SplineFlow(Backbone):
     def __init__(self, context: int, outcomes: int, settings: FlowSettings) -> None:
         super().__init__()
         self.settings, self.outcomes = settings, outcomes
-        count, width = 3 * settings.bins - 1, max(settings.width, outcomes)
+        self.shifts = settings.shift and outcomes > 1
+        count, width = 3 * settings.bins - 1 + self.shifts, max(settings.width, outcomes)
         self.from_context = nn.Linear(context, width)
         self.to_spline = zero_linear(width, outcomes * count)
         self.base_location = nn.Parameter(torch.zeros(outcomes, 1, 1))
@@ -63,7 +64,6 @@ class SplineFlow(Backbone):
             self.register_buffer("input_mask", (order < degree[:, None]).float(), persistent=False)
             self.register_buffer("output_mask", serves.float(), persistent=False)
             self.from_outcomes = nn.Parameter(0.5 * torch.randn(width, outcomes))
-            self.coupling = nn.Parameter(torch.zeros(outcomes, outcomes), settings.shift)
 
     def score(self, context: Tensor, y: Tensor) -> Tensor:
         if self.training and self.settings.outcome_noise:
@@ -79,22 +79,20 @@ class SplineFlow(Backbone):
         rows, draws, _ = noise.shape
         x = noise.permute(2, 1, 0).contiguous() * self.base_log_scale.exp() + self.base_location
         hidden, y = self._hidden(context), torch.zeros_like(x)
-        y[0] = self._spline(elu(hidden), only=0).inverse(x[:1])[0]
+        spline, shift = self._spline(elu(hidden), only=0)
+        y[0] = (spline.inverse(x[:1]) + shift)[0]
         for j in range(1, self.outcomes):
-            spline = self._spline(self._joint_hidden(hidden, y), only=j)
-            shift = self.coupling[j, :j] @ y[:j].flatten(1)
+            spline, shift = self._spline(self._joint_hidden(hidden, y), only=j)
             y[j] = (spline.inverse(x[j].view(1, 1, -1)) + shift).view(draws, rows)
         return y.permute(2, 1, 0)
 
     def _to_base(self, context: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         y, hidden = y.permute(2, 1, 0).contiguous(), self._hidden(context)
         if self.outcomes == 1:  # one spline serves all of a row's draws
-            x, log_derivative = self._spline(elu(hidden)).forward(y)
+            x, log_derivative = self._spline(elu(hidden))[0].forward(y)
         else:
-            flat = y.flatten(1)
-            shifted = flat - self.coupling.tril(-1) @ flat
-            spline = self._spline(self._joint_hidden(hidden, y))
-            x, log_derivative = spline.forward(shifted[:, None])
+            spline, shift = self._spline(self._joint_hidden(hidden, y))
+            x, log_derivative = spline.forward(y.flatten(1)[:, None] - shift)
         return (x - self.base_location) * (-self.base_log_scale).exp(), log_derivative
 
     def _hidden(self, context: Tensor) -> Tensor:
@@ -104,12 +102,15 @@ class SplineFlow(Backbone):
         earlier = (self.from_outcomes * self.input_mask) @ y.flatten(1)
         return elu(earlier.view(-1, *y.shape[1:]) + hidden[:, None]).flatten(1)
 
-    def _spline(self, hidden: Tensor, only: int | None = None) -> Spline:
+    def _spline(self, hidden: Tensor, only: int | None = None) -> tuple[Spline, Tensor | float]:
         weight, bias = self.to_spline.weight, self.to_spline.bias[:, None]
         if self.outcomes > 1:
             weight = weight * self.output_mask
         if only is not None:
             weight, bias = weight.chunk(self.outcomes)[only], bias.chunk(self.outcomes)[only]
-        parameters = torch.addmm(bias, weight, hidden)
         count = 3 * self.settings.bins - 1
-        return Spline(parameters.view(-1, count, hidden.shape[1]), self.settings.bound)
+        parameters = torch.addmm(bias, weight, hidden).view(-1, count + self.shifts, hidden.shape[1])
+        if not self.shifts:
+            return Spline(parameters, self.settings.bound), 0.0
+        knots, shift = parameters.split([count, 1], 1)
+        return Spline(knots, self.settings.bound), shift

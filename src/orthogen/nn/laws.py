@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from orthogen.nn.backbone import BackboneFactory, zero_linear
-from orthogen.nn.encoder import EncoderSettings, HistoryEncoder
+from orthogen.nn.encoder import EncoderSettings, HistoryEncoder, Waves
 from orthogen.nn.histories import Rows, Shape
 from orthogen.nn.linear import Examples, FixedLinear
 
 LOG_SCALE_RANGE = 5.0
-SMALLEST_SCALE = 1e-4
+WAVE_PRIOR = 0.3  # so that the penalty prefers a straight line to waves that imitate one
+SMALLEST_VARIANCE = 1e-8
 
 
 class Law(nn.Module, ABC):
@@ -22,7 +23,6 @@ class Law(nn.Module, ABC):
         super().__init__()
         self.shape = shape
         self.encoder = HistoryEncoder(shape, encoder)
-        self.linear = FixedLinear(shape.summary, shape.outcomes)
 
     @abstractmethod
     def start(self, train: Examples, validation: Examples) -> None:
@@ -73,45 +73,70 @@ class BackboneLaw(Law):
 
 
 class ScaledLaw(BackboneLaw):
-    """Y = location(H) + scale(H) * Z with Z from the backbone, so that tails follow the history."""
+    """Y = location(H) + factor(H) Z with Z from the backbone, so that tails follow the history.
 
-    unit: Tensor
+    The factor is lower triangular: a fixed one from the linear model's residuals, times a learned
+    one. The backbone is left with the shape alone.
+    """
+
+    factor: Tensor
+    whitener: Tensor
 
     def __init__(self, shape: Shape, encoder: EncoderSettings, backbone: BackboneFactory) -> None:
         super().__init__(shape, encoder, backbone)
-        self.head = zero_linear(self.encoder.context_width, 2 * shape.outcomes)
-        self.register_buffer("unit", torch.ones(shape.outcomes))
+        outcomes, width = shape.outcomes, self.encoder.context_width
+        self.sizes = [outcomes, outcomes, outcomes**2 * (outcomes > 1), width]
+        self.head = zero_linear(width, sum(self.sizes[:-1]))
+        self.waves = Waves(shape, encoder.frequencies)
+        self.linear = FixedLinear(shape.summary + len(self.waves.offsets), outcomes)
+        self.register_buffer("factor", torch.eye(outcomes))
+        self.register_buffer("whitener", torch.eye(outcomes))
 
     def forward(self, rows: Rows) -> Tensor:
         context = self.encoder(rows)
-        shift, stretch = self.head(context).chunk(2, -1)
-        location = torch.addcmul(self.linear(rows.summary), shift, self.unit)
-        return torch.cat([location, LOG_SCALE_RANGE * (stretch / LOG_SCALE_RANGE).tanh(), context], -1)
+        shift, stretch, shear = self.head(context).split(self.sizes[:-1], -1)
+        location = torch.addmm(self.linear(self._basis(rows.summary)), shift, self.factor.T)
+        stretch = LOG_SCALE_RANGE * (stretch / LOG_SCALE_RANGE).tanh()
+        return torch.cat([location, stretch, shear, context], -1)
 
     def start(self, train: Examples, validation: Examples) -> None:
-        self.unit.copy_(self.linear.fit_ridge(train, validation).clamp(min=SMALLEST_SCALE))
+        covariance = self.linear.fit_ridge(*(e._replace(x=self._basis(e.x)) for e in (train, validation)))
+        jitter = SMALLEST_VARIANCE + 1e-6 * covariance.diag()
+        self.factor.copy_(torch.linalg.cholesky(covariance + jitter.diag()))
+        self.whitener.copy_(self.factor.inverse())
 
     def score(self, encoded: Tensor, y: Tensor, floor: Tensor | None = None) -> Tensor:
-        location, stretch, context = self._parts(encoded)
-        residual = (y - location) * ((-stretch).exp() / self.unit)
+        z, stretch, context = self._standardise(encoded, y)
         if self.backbone.likelihood:
-            score = self.backbone.score(context, residual)
+            score = self.backbone.score(context, z)
         else:  # a denoising error cannot judge a scale, so a Gaussian score does
-            score = self.backbone.score(context, residual.detach()) - 0.5 * residual.square().sum(-1)
-        return floored(score - stretch.sum(-1), floor) - self.unit.log().sum()
+            score = self.backbone.score(context, z.detach()) - 0.5 * z.square().sum(-1)
+        return floored(score - stretch.sum(-1, keepdim=True), floor) - self.factor.diag().log().sum()
 
     def sample(self, encoded: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
-        location, stretch, context = self._parts(encoded)
-        return location + stretch.exp() * self.unit * self.backbone.sample(context, noise, generator)
+        location, stretch, shear, context = encoded.split(self.sizes, -1)
+        z = self.backbone.sample(context, noise, generator) * stretch.exp()[:, None]
+        if self.shape.outcomes > 1:
+            upper = self._upper(shear)
+            z = torch.linalg.solve_triangular(upper, z, upper=True, left=False, unitriangular=True)
+        return location[:, None] + z @ self.factor.T
 
     def below(self, encoded: Tensor, y: Tensor) -> Tensor | None:
-        location, stretch, context = self._parts(encoded)
-        return self.backbone.cdf(context, (y - location) / (stretch.exp() * self.unit))
+        z, _, context = self._standardise(encoded, y)
+        return self.backbone.cdf(context, z)
 
-    def _parts(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        outcomes = self.shape.outcomes
-        location, stretch, context = encoded.split([outcomes, outcomes, self.head.in_features], -1)
-        return location[:, None], stretch[:, None], context
+    def _standardise(self, encoded: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        location, stretch, shear, context = encoded.split(self.sizes, -1)
+        z = (y - location[:, None]) @ self.whitener.T
+        if self.shape.outcomes > 1:
+            z = torch.baddbmm(z, z, self._upper(shear))
+        return z * (-stretch).exp()[:, None], stretch, context
+
+    def _basis(self, summary: Tensor) -> Tensor:
+        return torch.cat([summary, WAVE_PRIOR * self.waves(summary)], -1)
+
+    def _upper(self, shear: Tensor) -> Tensor:
+        return shear.reshape(-1, self.shape.outcomes, self.shape.outcomes).triu(1)
 
 
 class BernoulliLaw(Law):
@@ -119,6 +144,7 @@ class BernoulliLaw(Law):
 
     def __init__(self, shape: Shape, encoder: EncoderSettings) -> None:
         super().__init__(shape, encoder)
+        self.linear = FixedLinear(shape.summary, 1)
         self.head = zero_linear(self.encoder.context_width, 1)
 
     def forward(self, rows: Rows) -> Tensor:

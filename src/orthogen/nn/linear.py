@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+SPARSITIES = (0.3, 1.0, 3.0)
+ROUNDS = 6
 
 
 class Examples(NamedTuple):
@@ -32,23 +34,41 @@ class FixedLinear(nn.Module):
         return torch.addmm(self.bias, x, self.weight)
 
     def fit_ridge(self, train: Examples, validation: Examples) -> Tensor:
-        """Least squares, with the penalty that validates best. Returns the residual SDs, (D,)."""
+        """Adaptive ridge regression, with the strength that validates best.
+
+        Each round penalises a feature by the inverse of its last coefficients, which drops the
+        features that only add noise. Returns the residuals' covariance, (D, D).
+        """
         share = (train.weight / train.weight.sum()).double()
         x, y = train.x.double(), train.y.mean(1).double()
         centre, level = share @ x, share @ y
         x -= centre
         weighted = (x * share[:, None]).T
-        values, vectors = torch.linalg.eigh(weighted @ x)
-        moment = vectors.T @ (weighted @ (y - level))
+        gram, moment = weighted @ x, weighted @ (y - level)
 
-        def variance(penalty: float, examples: Examples) -> Tensor:
-            self.weight.copy_(vectors @ (moment / (values[:, None] + penalty)))
-            self.bias.copy_(level - centre @ self.weight.double())
-            squares = (examples.y - self(examples.x)[:, None]).square().mean(1)
-            return examples.weight @ squares / examples.weight.sum()
+        def solve(penalty: Tensor) -> Tensor:
+            return torch.linalg.solve(gram + penalty.diag(), moment)
 
-        best = min(PENALTIES, key=lambda penalty: float(variance(penalty, validation).sum()))
-        return torch.maximum(variance(best, train), variance(best, validation)).sqrt()
+        def covariance(weight: Tensor, examples: Examples) -> Tensor:
+            self.weight.copy_(weight)
+            self.bias.copy_(level - centre @ weight)
+            mass = examples.weight / examples.weight.sum() / examples.y.shape[1]
+            residuals = (examples.y - self(examples.x)[:, None]) * mass.sqrt()[:, None, None]
+            return residuals.flatten(0, 1).T @ residuals.flatten(0, 1)
+
+        def best(candidates: list[Tensor]) -> Tensor:
+            return min(candidates, key=lambda weight: float(covariance(weight, validation).trace()))
+
+        ridge = best([solve(torch.full_like(centre, penalty)) for penalty in PENALTIES])
+        noise = covariance(ridge, validation).trace() * share.square().sum()
+        candidates = [ridge]
+        for strength in SPARSITIES:
+            weight = ridge
+            for _ in range(ROUNDS):
+                weight = solve(strength * noise / (weight.square().sum(1) + 1e-12) + 1e-9)
+            candidates.append(weight)
+        weight = best(candidates)
+        return (covariance(weight, train) + covariance(weight, validation)).double() / 2
 
     def fit_convex(self, x: Tensor, loss: Callable[[Tensor], Tensor], penalty: float) -> None:
         """Minimises `loss` of the outputs plus a ridge penalty, as in logistic regression."""

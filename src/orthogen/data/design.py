@@ -1,0 +1,75 @@
+"""A study ready to fit: its patients split and encoded, and its plans resolved."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orthogen.data.encoding import Encoding
+from orthogen.data.limits import MIN_PATIENTS
+from orthogen.data.panel import Panel
+from orthogen.data.plans import Plan
+from orthogen.data.rules import resolve_plan
+from orthogen.data.trajectories import Trajectories
+from orthogen.errors import InputError, Problems
+from orthogen.seeds import derive_seed
+
+TRAIN, STOP, CHECK = 0, 1, 2
+STOP_SHARE, CHECK_SHARE = 0.12, 0.10
+LEAST_TAKERS = 20
+
+
+def split_patients(patients: int, seed: int) -> Tensor:
+    """Each patient's part: fitting, stopping, or checking calibration, (N,)."""
+    rank = np.random.default_rng(derive_seed(seed, "split")).permutation(patients) / patients
+    return torch.as_tensor(np.select([rank < STOP_SHARE, rank >= 1 - CHECK_SHARE], [STOP, CHECK], TRAIN))
+
+
+@dataclass(frozen=True)
+class Design:
+    encoding: Encoding
+    data: Trajectories
+    part: Tensor
+    plans: dict[str, Plan]
+
+    @classmethod
+    def of(cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int) -> "Design":
+        """Raises every problem with the plans and the cohort at once."""
+        if not isinstance(panel, Panel):
+            raise InputError(f"Wrap the table in a Panel first; this is a {type(panel).__name__}.")
+        problems, part, plans = Problems(), split_patients(len(panel), seed), {}
+        if len(panel) < MIN_PATIENTS:
+            problems.messages.append(
+                f"Too few patients: column '{panel.roles.id}' has {len(panel)}, and a fit needs {MIN_PATIENTS}."
+            )
+        with problems.noted():
+            encoding = Encoding.fit(panel, (part == TRAIN).numpy())
+            data = encoding.encode(panel.records, panel.timing.steps)
+            for name, steps in written.items():
+                with problems.noted():
+                    plans[name] = plan = resolve_plan(name, steps, encoding)
+                    plan.require_support(data)
+                    if len(panel) >= MIN_PATIENTS:
+                        require_takers(plan, data, part)
+        problems.raise_any()
+        return cls(encoding, data, part, plans)
+
+    def fingerprint(self) -> str:
+        data, digest = self.data, hashlib.sha256()
+        for values in (data.covariates, data.past_outcomes, data.labels, data.treatments, data.valid):
+            digest.update(values.numpy().astype("<f2").tobytes())  # coarse, to survive another machine's rounding
+        return digest.hexdigest()
+
+
+def require_takers(plan: Plan, data: Trajectories, part: Tensor) -> None:
+    """Each stage needs patients in every fold, and some to stop on."""
+    for stage in range(plan.tau):
+        takers = plan.stage_rows(data, stage).any(1)
+        if takers.sum() < LEAST_TAKERS or not takers[part == STOP].any():
+            raise InputError(
+                f"Too few patients take step {stage + 1} of plan '{plan.name}' and stay observed "
+                f"({int(takers.sum())}) to fit it and to hold some out. Try a more common plan."
+            )

@@ -1,0 +1,136 @@
+"""All that a model remembers of its table, and the way from records to trajectories."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from orthogen.data.cells import label_key
+from orthogen.data.features import Feature, by_first_appearance, recode
+from orthogen.data.limits import MAX_FEATURES
+from orthogen.data.outcomes import Outcome
+from orthogen.data.panel import Panel
+from orthogen.data.records import Records, require_size
+from orthogen.data.roles import Roles
+from orthogen.data.scaling import Array, fill_forward
+from orthogen.data.timing import Timing
+from orthogen.data.trajectories import UNKNOWN, Trajectories
+from orthogen.errors import InputError, Problems
+
+COVARIATES_LINEAR_TO = 4.0
+OUTCOMES_LINEAR_TO = 8.0
+
+
+def aligned(records: Records, roles: Roles, timing: Timing, name: str, steps: int) -> Array:
+    if name not in roles.static:
+        return timing.align(records.values[name], roles.is_after(name), steps)
+    # A static value needs writing only once, even in a row before the first decision or at the last.
+    known = fill_forward(np.pad(records.values[name], ((0, 0), (0, steps + 1)), constant_values=np.nan))
+    return timing.align(known, False, steps)
+
+
+def aligned_labels(records: Records, roles: Roles, timing: Timing, steps: int) -> Array:
+    """Measured outcomes only, (N, steps, D). Step 0 follows no treatment, so it has none."""
+    labels = np.stack([aligned(records, roles, timing, name, steps) for name in roles.outcomes], -1)
+    labels[:, : timing.steps - 1 if timing.final else 1] = np.nan
+    return labels
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Attributes:
+    levels: The treatment's levels, by code.
+    history: The outcomes that are history too.
+    covariates: Time-varying and static covariates.
+    label_steps: The steps at which the study records the outcome.
+    """
+
+    roles: Roles
+    timing: Timing
+    levels: list[str]
+    outcomes: list[Outcome]
+    history: list[Feature]
+    covariates: list[Feature]
+    label_steps: list[int]
+
+    @classmethod
+    def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
+        """Scales and levels of covariates come from the `training` patients, (N,), alone."""
+        records, roles, timing, problems = panel.records, panel.roles, panel.timing, Problems()
+        steps, names = timing.steps, records.labels[roles.treatment]
+        levels = [names[code] for code in by_first_appearance(records.values[roles.treatment])]
+        if len(levels) < 2:
+            problems.messages.append(f"Treatment '{roles.treatment}' has the one level '{levels[0]}'; it needs two.")
+        labels, outcomes = aligned_labels(records, roles, timing, steps), []
+        observed = ~np.isnan(labels).any(-1)
+        for j, name in enumerate(roles.outcomes):
+            with problems.noted():
+                outcomes.append(Outcome.fit(name, labels[observed, j]))
+        if len(roles.outcomes) > 1:
+            binary = [outcome.name for outcome in outcomes if outcome.kind == "binary"]
+            problems.messages += [f"Outcome '{n}' is binary, so it must be the only outcome." for n in binary]
+        problems.raise_any()
+        decisions = timing.present(records, roles, steps) & training[:, None] & (np.arange(steps) < steps - 1)
+        history, covariates = (
+            [
+                Feature.fit(name, aligned(records, roles, timing, name, steps), records.labels.get(name), decisions)
+                for name in group
+                if name not in timing.final
+            ]
+            for group in (roles.outcomes, roles.covariates + roles.static)
+        )
+        return cls(roles, timing, levels, outcomes, history, covariates, np.flatnonzero(observed.any(0)).tolist())
+
+    @property
+    def features(self) -> list[Feature]:
+        return self.history + self.covariates
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Of the past outcomes and then the covariates, as the trajectories hold them."""
+        flags = [f"{feature.name} missing" for feature in self.features if feature.flagged]
+        return [name for feature in self.features for name in feature.names] + flags
+
+    @property
+    def binary(self) -> bool:
+        return self.outcomes[0].kind == "binary"
+
+    def level(self, name: object) -> int | None:
+        keys = [label_key(level) for level in self.levels]
+        return keys.index(label_key(name)) if label_key(name) in keys else None
+
+    def encode(self, records: Records, steps: int, decisions: np.ndarray | None = None) -> Trajectories:
+        """`decisions`, (N,), are steps that count as observed though their treatment is still open."""
+        roles, timing, width = self.roles, self.timing, len(self.feature_names)
+        if width > MAX_FEATURES:
+            raise InputError(f"The columns expand to {width} features, past the limit of {MAX_FEATURES}.")
+        require_size(len(records.ids), steps, width + len(self.levels))
+        valid = timing.present(records, roles, steps)
+        if decisions is not None:
+            valid[np.arange(len(valid)), decisions] = True
+        state, parts, flags = {}, [np.zeros((*valid.shape, 0), np.float32)], []
+        for feature in self.features:
+            grid = aligned(records, roles, timing, feature.name, steps)
+            state[feature.name] = filled = feature.fill(grid, records.labels.get(feature.name))
+            linear_to = OUTCOMES_LINEAR_TO if feature.name in roles.outcomes else COVARIATES_LINEAR_TO
+            parts.append(feature.encode(filled, linear_to))
+            flags += [np.isnan(grid)[..., None].astype(np.float32)] * feature.flagged
+        inputs = torch.as_tensor(np.concatenate(parts + flags, -1) * valid[..., None])
+        codes = recode(records.values[roles.treatment], records.labels[roles.treatment], self.levels, np.nan)
+        state[roles.treatment] = np.nan_to_num(timing.align(codes, True, steps), nan=UNKNOWN)
+        state[roles.time] = np.tile([float(timing.decision_time(s)) for s in range(steps)], (len(valid), 1))
+        labels, rng = aligned_labels(records, roles, timing, steps), np.random.default_rng(0)
+        labels = np.stack([y.standardise(labels[..., j], rng) for j, y in enumerate(self.outcomes)], -1)
+        observed = ~np.isnan(labels).any(-1)
+        return Trajectories(
+            covariates=inputs[..., len(self.history) :],
+            past_outcomes=inputs[..., : len(self.history)],
+            treatments=torch.as_tensor(np.nan_to_num(timing.align(codes, False, steps), nan=UNKNOWN)).long(),
+            labels=torch.as_tensor(np.where(observed[..., None], labels, 0.0), dtype=torch.float32),
+            valid=torch.as_tensor(valid),
+            observed=torch.as_tensor(observed),
+            label_steps=torch.as_tensor(np.isin(np.arange(steps), self.label_steps)),
+            levels=len(self.levels),
+            binary=self.binary,
+            state={name: torch.as_tensor(values) for name, values in state.items()},
+        )

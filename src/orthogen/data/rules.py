@@ -1,0 +1,152 @@
+"""Plans as users write them. A rule's text is parsed into a small tree, and never executed."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orthogen.data.cells import fold, label_key
+from orthogen.data.encoding import Encoding
+from orthogen.data.limits import MAX_PLAN_STEPS, MAX_PLANS
+from orthogen.data.plans import Plan, Policy
+from orthogen.data.trajectories import Trajectories
+from orthogen.errors import InputError, Problems
+
+MAX_RULE_LENGTH = 500
+Term = Callable[[Trajectories], Tensor]
+COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+ARITHMETIC = {ast.Add: torch.add, ast.Sub: torch.sub, ast.Mult: torch.mul, ast.Div: torch.div}
+
+
+def constant(value: float) -> Term:
+    return lambda data: torch.full(data.valid.shape, value, dtype=torch.float64)
+
+
+class Rule:
+    """`LEVEL if CONDITION else LEVEL-or-rule`, on the history at the rule's own step."""
+
+    def __init__(self, text: str, encoding: Encoding) -> None:
+        self.encoding, roles = encoding, encoding.roles
+        self.levels = {feature.name: feature.levels for feature in encoding.features}
+        self.levels |= {roles.time: None, roles.treatment: encoding.levels}
+        self.quoted: list[str] = re.findall("`([^`]*)`", text)
+        places = iter(range(len(self.quoted)))
+        source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
+        if len(text) > MAX_RULE_LENGTH:
+            raise InputError(f"it is longer than {MAX_RULE_LENGTH} characters.")
+        try:
+            self.choice = self._choice(ast.parse(source, mode="eval").body)
+        except (SyntaxError, RecursionError, OverflowError) as error:
+            raise InputError("it is not a rule such as \"1 if dbp < 50 else 0\".") from error
+
+    def __call__(self, data: Trajectories) -> Tensor:
+        return self.choice(data).long()
+
+    def _choice(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.IfExp):
+            test, then, otherwise = self._test(node.test), self._choice(node.body), self._choice(node.orelse)
+            return lambda data: torch.where(test(data), then(data), otherwise(data))
+        return constant(level_of(self._word(node), self.encoding))
+
+    def _test(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            inner = self._test(node.operand)
+            return lambda data: ~inner(data)
+        if isinstance(node, ast.BoolOp):
+            tests, any_of = [self._test(value) for value in node.values], isinstance(node.op, ast.Or)
+        elif isinstance(node, ast.Compare):
+            pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+            tests, any_of = [self._comparison(*pair) for pair in pairs], False
+        else:
+            return self._comparison(node, ast.NotEq(), ast.Constant(0))
+        join = operator.or_ if any_of else operator.and_
+        return lambda data: reduce(join, (test(data) for test in tests))
+
+    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
+        if type(sign) not in COMPARISONS:
+            raise InputError("it may compare only with <, <=, >, >=, == and !=.")
+        name, compare = self._column(left), COMPARISONS[type(sign)]
+        levels = self.levels[name] if name else None
+        if name is None or levels is None:
+            first, second = self._number(left), self._number(right)
+            return lambda data: compare(first(data), second(data))
+        keys, key = [label_key(level) for level in levels], label_key(self._word(right))
+        if not isinstance(sign, ast.Eq | ast.NotEq) or key not in keys:
+            raise InputError(f"'{name}' can only be == or != one of its levels: {', '.join(levels)}.")
+        return lambda data: compare(data.state[name], torch.tensor(keys.index(key)))
+
+    def _number(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
+            apply, first, second = ARITHMETIC[type(node.op)], self._number(node.left), self._number(node.right)
+            return lambda data: apply(first(data), second(data))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
+        if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
+            return constant(float(node.value))
+        name = self._column(node)
+        if name is not None and self.levels[name] is None:
+            return lambda data: data.state[name]
+        if fold(self._word(node)) in ("yes", "no"):  # a yes/no column is read as 1/0
+            return constant(fold(self._word(node)) == "yes")
+        numeric = [column for column, levels in self.levels.items() if levels is None]
+        raise InputError(f"'{self._word(node)}' is not a number that a rule can read ({', '.join(numeric)}).")
+
+    def _column(self, node: ast.expr) -> str | None:
+        if not isinstance(node, ast.Name):
+            return None
+        word = self._word(node)
+        return word if word in self.levels else next((n for n in self.levels if fold(n) == fold(word)), None)
+
+    def _word(self, node: ast.expr) -> str:
+        if isinstance(node, ast.Name):
+            quoted = {f"_quoted{i}": name for i, name in enumerate(self.quoted)}
+            return quoted.get(node.id, node.id)
+        if isinstance(node, ast.Constant):
+            return str(node.value)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant):
+            return ast.unparse(node)
+        raise InputError(f"'{ast.unparse(node)}' is not a column, a number or a level.")
+
+
+def level_of(name: object, encoding: Encoding) -> int:
+    level = encoding.level(name)
+    if level is None:
+        known = ", ".join(sorted(encoding.levels))
+        raise InputError(f"'{name}' is not a level of '{encoding.roles.treatment}' ({known}).")
+    return level
+
+
+def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
+    """Checks the plans' form, and turns each step into the text that a saved model keeps."""
+    if not isinstance(plans, Mapping) or not 1 <= len(plans) <= MAX_PLANS:
+        raise InputError(f'plans must name 1 to {MAX_PLANS} lists of steps, as in {{"on": [1, 1, 1]}}.')
+    for name, steps in plans.items():
+        if isinstance(steps, str | Mapping) or not hasattr(steps, "__len__") or not 1 <= len(steps) <= MAX_PLAN_STEPS:
+            raise InputError(f"Plan '{name}' must be a list of 1 to {MAX_PLAN_STEPS} levels or rules.")
+    return {str(name): [str(step) for step in steps] for name, steps in plans.items()}
+
+
+def resolve_plan(name: str, written: Sequence[str], encoding: Encoding) -> Plan:
+    problems = Problems()
+    steps: list[int | Policy] = []
+    for text in written:
+        try:
+            is_rule = encoding.level(text) is None and re.search(r"\bif\b|[<>=]", text)
+            steps.append(Rule(text, encoding) if is_rule else level_of(text, encoding))
+        except InputError as error:
+            with problems.noted():
+                raise InputError(f"In plan '{name}', step \"{text[:80]}\": {error}") from None
+    problems.raise_any()
+    return Plan(name, tuple(steps))

@@ -46,7 +46,7 @@ def holds_dates(cells: pd.Series, roles: Roles) -> bool:
     if cells.dtype.kind in "mM":
         return True
     values, text = read_numbers(cells, roles.decimal)
-    compact = (19000101 <= values) & (values <= 22001231) & (values % 100 <= 31) & (values % 10000 <= 1231)
+    compact = (values >= 19000101) & (values <= 22001231) & (values % 100 <= 31) & (values % 10000 <= 1231)
     return bool(text.mean() > 0.5 or compact.all())
 
 
@@ -71,7 +71,9 @@ def infer_step(cells: pd.Series, times: Array, patient: np.ndarray) -> float:
 def stated_step(cells: pd.Series, step: float | str) -> float:
     number = step if isinstance(step, Real) else parse_number(str(step).strip(), False)
     if number is None or not 0 < float(number) < math.inf:
-        raise InputError(f"Column '{cells.name}' holds numbers, so step must be a positive one, not {step!r}.")
+        raise InputError(
+            f"Column '{cells.name}' holds numbers, so step must be a positive one, not {step!r}."
+        )
     return float(number)
 
 

@@ -25,7 +25,9 @@ def as_dates(cells: pd.Series, order: str | None) -> pd.Series:
     def refuse(wrong: pd.Series, reason: str) -> None:
         if wrong.any():
             first = int(np.argmax(codes == wrong.argmax()))
-            raise InputError(f"'{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, {reason}")
+            raise InputError(
+                f"'{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, {reason}"
+            )
 
     parts = text.str.extract(YEAR_LAST).iloc[:, :2].astype(float)
     if order is None and parts.notna().any(axis=None):

@@ -60,7 +60,9 @@ class Design:
     def fingerprint(self) -> str:
         data, digest = self.data, hashlib.sha256()
         for values in (data.covariates, data.past_outcomes, data.labels, data.treatments, data.valid):
-            digest.update(values.numpy().astype("<f2").tobytes())  # coarse, to survive another machine's rounding
+            digest.update(
+                values.numpy().astype("<f2").tobytes()
+            )  # coarse, to survive another machine's rounding
         return digest.hexdigest()
 
 

@@ -60,7 +60,9 @@ class Encoding:
         steps, names = timing.steps, records.labels[roles.treatment]
         levels = [names[code] for code in by_first_appearance(records.values[roles.treatment])]
         if len(levels) < 2:
-            problems.messages.append(f"Treatment '{roles.treatment}' has the one level '{levels[0]}'; it needs two.")
+            problems.messages.append(
+                f"Treatment '{roles.treatment}' has the one level '{levels[0]}'; it needs two."
+            )
         labels, outcomes = aligned_labels(records, roles, timing, steps), []
         observed = ~np.isnan(labels).any(-1)
         for j, name in enumerate(roles.outcomes):
@@ -73,13 +75,17 @@ class Encoding:
         decisions = timing.present(records, roles, steps) & training[:, None] & (np.arange(steps) < steps - 1)
         history, covariates = (
             [
-                Feature.fit(name, aligned(records, roles, timing, name, steps), records.labels.get(name), decisions)
+                Feature.fit(
+                    name, aligned(records, roles, timing, name, steps), records.labels.get(name), decisions
+                )
                 for name in group
                 if name not in timing.final
             ]
             for group in (roles.outcomes, roles.covariates + roles.static)
         )
-        return cls(roles, timing, levels, outcomes, history, covariates, np.flatnonzero(observed.any(0)).tolist())
+        return cls(
+            roles, timing, levels, outcomes, history, covariates, np.flatnonzero(observed.any(0)).tolist()
+        )
 
     @property
     def features(self) -> list[Feature]:

@@ -41,7 +41,9 @@ class Query:
         else:
             decision = np.full(len(layout.ids), timing.step_of(at) + timing.first_row)
         since = layout.row - decision[layout.patient]
-        present = np.isin(np.arange(len(decision)), layout.patient[(since == 0) | (since == -timing.all_after)])
+        present = np.isin(
+            np.arange(len(decision)), layout.patient[(since == 0) | (since == -timing.all_after)]
+        )
         if not present.any():
             raise InputError(f"No patient has a row at {roles.time} {at}, where the plan would start.")
         table, layout, earlier = table[since <= 0], layout.select(since <= 0), since[since <= 0] < 0

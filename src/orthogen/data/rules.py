@@ -49,7 +49,7 @@ class Rule:
         try:
             self.choice = self._choice(ast.parse(source, mode="eval").body)
         except (SyntaxError, RecursionError, OverflowError) as error:
-            raise InputError("it is not a rule such as \"1 if dbp < 50 else 0\".") from error
+            raise InputError('it is not a rule such as "1 if dbp < 50 else 0".') from error
 
     def __call__(self, data: Trajectories) -> Tensor:
         return self.choice(data).long()
@@ -89,7 +89,11 @@ class Rule:
 
     def _number(self, node: ast.expr) -> Term:
         if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
-            apply, first, second = ARITHMETIC[type(node.op)], self._number(node.left), self._number(node.right)
+            apply, first, second = (
+                ARITHMETIC[type(node.op)],
+                self._number(node.left),
+                self._number(node.right),
+            )
             return lambda data: apply(first(data), second(data))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
@@ -133,7 +137,11 @@ def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
     if not isinstance(plans, Mapping) or not 1 <= len(plans) <= MAX_PLANS:
         raise InputError(f'plans must name 1 to {MAX_PLANS} lists of steps, as in {{"on": [1, 1, 1]}}.')
     for name, steps in plans.items():
-        if isinstance(steps, str | Mapping) or not hasattr(steps, "__len__") or not 1 <= len(steps) <= MAX_PLAN_STEPS:
+        if (
+            isinstance(steps, str | Mapping)
+            or not hasattr(steps, "__len__")
+            or not 1 <= len(steps) <= MAX_PLAN_STEPS
+        ):
             raise InputError(f"Plan '{name}' must be a list of 1 to {MAX_PLAN_STEPS} levels or rules.")
     return {str(name): [str(step) for step in steps] for name, steps in plans.items()}
 

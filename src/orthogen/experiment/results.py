@@ -11,6 +11,7 @@ import torch
 from orthogen.errors import InputError
 from orthogen.experiment.schema import PACKAGE
 from orthogen.files import write_text
+from orthogen.learning.problem import choose_device
 
 RESULT_FORMAT = 1
 Result = dict[str, Any]
@@ -60,3 +61,10 @@ def read_results(folder: Path) -> list[Result]:
                 raise InputError(f"{path} was written by a newer OrthoGen. Upgrade to read it.")
             results.append(result)
     return results
+
+
+def record_study(path: Path, figures: Result) -> None:
+    """Writes a study's figures with the commit and the hardware that gave them."""
+    write_result(
+        path, {"format": RESULT_FORMAT, "commit": commit(), "hardware": hardware(choose_device()), **figures}
+    )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import torch
@@ -10,11 +11,12 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from orthogen.errors import InputError
+from orthogen.experiment.grid import finished_row
 from orthogen.experiment.job import Job, build
 from orthogen.experiment.loggers import Logger
 from orthogen.experiment.replicate import run_replicate
-from orthogen.experiment.results import RESULT_FORMAT, Result, commit, hardware, write_result
-from orthogen.files import write_text
+from orthogen.experiment.results import RESULT_FORMAT, Result, commit, hardware, read_results, write_result
+from orthogen.files import digest, write_text
 from orthogen.learning import METHOD_VERSION
 from orthogen.learning.problem import Epoch, Runtime, choose_device, torch_threads
 from orthogen.progress import show_progress
@@ -43,6 +45,12 @@ def run_job(job: Job, config: DictConfig, folder: Path, in_sweep: bool) -> Resul
         raise InputError(f"task must be one of {', '.join(TASKS)}, not '{config.task}'.")
     if config.threads < 1:
         raise InputError(f"threads must be at least 1, not {config.threads}.")
+    data = job.dataset.fingerprint()
+    if config.record and config.cache and config.task == "replicate" and not config.label:
+        row = finished_row(job, read_results(Path(config.record)), data)
+        if row is not None:
+            write_result(folder / "result.json", row | {"reused": True})
+            return row | {"reused": True}
     start, device = time.perf_counter(), choose_device(config.device)
     gpus = torch.cuda.device_count() if in_sweep and config.device == "auto" else 0
     header = job.names | {"tau": job.tau, "seed": job.seed}
@@ -67,13 +75,21 @@ def run_job(job: Job, config: DictConfig, folder: Path, in_sweep: bool) -> Resul
     finally:
         logger.finish(summary)
     seconds = {"total": time.perf_counter() - start} | measured.get("seconds", {})
-    result = {"format": RESULT_FORMAT, **header, "label": config.label, **measured, **machine}
+    result = {
+        "format": RESULT_FORMAT,
+        **header,
+        "task": config.task,
+        "label": config.label,
+        **measured,
+        **machine,
+    }
     result |= {"seconds": {name: round(value, 2) for name, value in seconds.items()}}
-    result |= {"method_version": METHOD_VERSION, "data": job.dataset.fingerprint(), "key": job.key}
-    result |= {"settings": job.described}
+    result |= {"method_version": METHOD_VERSION, "data": data, "key": job.key}
+    result |= {"finished": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "settings": job.described}
     write_text(folder / "config.yaml", OmegaConf.to_yaml(config, resolve=True))
     write_result(folder / "result.json", result)
     if config.record:
-        name = "_".join(filter(None, [job.title, config.label, job.key[:8]]))
+        variant = [job.key, job.described["learner"], config.task, result["hardware"]]
+        name = "_".join(filter(None, [job.title, config.label, digest(variant)[:8]]))
         write_result(Path(config.record) / f"{name}.json", result)
     return result

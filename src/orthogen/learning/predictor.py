@@ -24,19 +24,21 @@ class Predictor:
 
     def sample(self, histories: Histories, mask: Tensor, draws: int, generator: torch.Generator) -> Tensor:
         """Independent draws, (rows, draws, D)."""
-        return self.sample_encoded(self.encode(histories, mask), draws, generator)
+        noise = torch.randn(int(mask.sum()), draws, self.laws[0].shape.outcomes, generator=generator)
+        return self.transform(self.encode(histories, mask), noise, generator)
 
     def encode(self, histories: Histories, mask: Tensor) -> Tensor:
         """(rows, laws, width)."""
         return torch.stack([encode(law, histories, mask) for law in self.laws], 1)
 
-    def sample_encoded(self, encoded: Tensor, draws: int, generator: torch.Generator) -> Tensor:
-        samples = torch.randn(len(encoded), draws, self.laws[0].shape.outcomes, generator=generator)
+    def transform(self, encoded: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        """Turns standard normal `noise`, (rows, draws, D), into draws."""
         # Dealing the draws out evenly would stratify the mixture and flatter its scores.
-        source = torch.randint(len(self.laws), (draws,), generator=generator)
+        source = torch.randint(len(self.laws), (noise.shape[1],), generator=generator)
+        samples = torch.empty_like(noise)
         for index in source.unique().tolist():
             mine = source == index
-            samples[:, mine] = draw(self.laws[index].sample, encoded[:, index], samples[:, mine], generator)
+            samples[:, mine] = draw(self.laws[index].sample, encoded[:, index], noise[:, mine], generator)
         return samples
 
     @torch.no_grad()

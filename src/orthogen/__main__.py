@@ -1,0 +1,3 @@
+from orthogen.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What a fitted model returns: predictions for patients, and estimates for populations."""

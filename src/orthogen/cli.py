@@ -1,0 +1,82 @@
+"""The `orthogen` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from orthogen.errors import OrthoGenError
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser("orthogen", description="Outcome distributions under treatment plans.")
+    commands = root.add_subparsers(dest="command", required=True)
+
+    example = commands.add_parser("example", help="write an example study into a folder")
+    example.add_argument("folder", type=Path)
+    example.add_argument(
+        "--icu", action="store_true", help="the open ICU cohort, in place of simulated patients"
+    )
+    example.add_argument("--patients", type=int, help="how many; by default 2000, or all ICU stays")
+
+    check = commands.add_parser("check", help="show how a study's table is read, and list its problems")
+    check.add_argument("study", type=Path)
+
+    fit = commands.add_parser("fit", help="fit a study and save its model")
+    fit.add_argument("study", type=Path)
+    fit.add_argument("--out", type=Path, required=True, help="the model's folder")
+    fit.add_argument("--overwrite", action="store_true", help="replace a model that is already there")
+
+    predict = commands.add_parser("predict", help="write a CSV of predictions for new patients")
+    predict.add_argument("model", type=Path)
+    predict.add_argument("table", type=Path, help="CSV or Parquet")
+    predict.add_argument("--plan", action="append", help="by default every plan")
+    predict.add_argument("--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95])
+    predict.add_argument("--draws", type=int, default=2000)
+    predict.add_argument("--decimal", choices=[".", ","])
+    predict.add_argument("--date-order", choices=["dmy", "mdy"])
+    predict.add_argument("--out", type=Path, help="by default standard output")
+
+    report = commands.add_parser("report", help="write one HTML page of answers and diagnostics")
+    report.add_argument("model", type=Path)
+    report.add_argument(
+        "--study", type=Path, help="the study file, for a threshold that the model did not store"
+    )
+    report.add_argument("--out", type=Path, help="by default report.html in the model's folder")
+
+    for command in (predict, report):
+        command.add_argument("--at", type=float, help="the time of the plan's first treatment")
+        command.add_argument(
+            "--below", type=float, action="append", default=[], help="add P(outcome < BELOW)"
+        )
+        command.add_argument(
+            "--above", type=float, action="append", default=[], help="add P(outcome > ABOVE)"
+        )
+        command.add_argument("--outcome", help="which outcome the thresholds are for; by default all")
+        command.add_argument("--force", action="store_true", help="give numbers that the data do not support")
+        command.add_argument("--overwrite", action="store_true", help="replace the file named by --out")
+
+    commands.add_parser("run", help="run a benchmark experiment; takes Hydra's arguments", add_help=False)
+    return root
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] == ["run"]:
+        from orthogen.experiment.main import main as run
+
+        sys.argv[1:] = arguments[1:]
+        return run()
+    options = parser().parse_args(arguments)
+    from orthogen import commands  # after parsing, so that --help need not wait for torch
+
+    try:
+        getattr(commands, options.command)(options)
+    except OrthoGenError as error:
+        sys.exit(f"Error: {error}")
+    except BrokenPipeError:
+        sys.stderr.close()
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror}.")
+    except KeyboardInterrupt:
+        sys.exit(130)

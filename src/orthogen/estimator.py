@@ -1,0 +1,279 @@
+"""The library's front door: fit, predict, average, diagnose, save."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from orthogen.answers.estimate import Estimate
+from orthogen.answers.patients import predict_patients
+from orthogen.answers.population import At, Population
+from orthogen.answers.prediction import Prediction
+from orthogen.data.design import Design
+from orthogen.data.outcomes import choose_outcome, choose_threshold
+from orthogen.data.panel import Panel
+from orthogen.data.query import Query
+from orthogen.data.records import Source
+from orthogen.data.rules import written_plans
+from orthogen.errors import InputError
+from orthogen.evaluation.calibration import Calibration
+from orthogen.evaluation.evidence import averages_at, study_windows
+from orthogen.evaluation.population import Averages
+from orthogen.fitting import Request, Thresholds, fit_study
+from orthogen.learning.problem import Runtime, choose_device, torch_threads
+from orthogen.learning.settings import Settings
+from orthogen.learning.weights import LEARNERS
+from orthogen.nn.diffusion import DiffusionSettings
+from orthogen.nn.flow import FlowSettings
+from orthogen.progress import show_progress
+from orthogen.storage.folder import read_folder, write_folder
+from orthogen.storage.model import FittedModel
+
+BACKBONES = {"nf": FlowSettings, "dm": DiffusionSettings}
+QUIET_SECONDS = 5.0
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+class Estimator:
+    """Learns the distribution of an outcome under each plan, given a patient's history.
+
+    Args:
+        plans: Each plan's steps, as treatment levels or rules such as "1 if dbp < 50 else 0".
+        learner: `orthogen`, `pi`, `ra`, `iptw` or `naive`.
+        backbone: `nf` or `dm`, or the settings of one.
+        seed: Fixes the split, the training and the draws.
+        thresholds: Values whose population risks a saved model should keep; by outcome if a mapping.
+        at: The decision time of population answers and reports, unless they name another.
+        compare: Whether to fit the other learners too, for `compare_learners`.
+        settings: The recipe; by default `tuned`.
+        device: `auto` takes a GPU when there is one.
+        progress: Whether a fit that takes more than a few seconds reports on stderr.
+    """
+
+    def __init__(
+        self,
+        plans: Mapping[str, Sequence[Any]],
+        learner: str = "orthogen",
+        backbone: str | FlowSettings | DiffusionSettings = "nf",
+        seed: int = 0,
+        *,
+        thresholds: Thresholds = (),
+        at: float | None = None,
+        compare: bool = True,
+        settings: Settings | None = None,
+        device: str = "auto",
+        progress: bool = True,
+    ) -> None:
+        if learner not in LEARNERS:
+            raise InputError(f"learner must be one of {', '.join(LEARNERS)}, not {learner!r}.")
+        if isinstance(backbone, str) and backbone in BACKBONES:
+            backbone = BACKBONES[backbone]()
+        if not isinstance(backbone, FlowSettings | DiffusionSettings):
+            raise InputError(f"backbone must be one of {', '.join(BACKBONES)}, not {backbone!r}.")
+        settings = deepcopy(settings) or Settings()
+        if settings.method.folds < 2:
+            raise InputError("An Estimator always cross-fits, so method.folds must be at least 2.")
+        seed = whole_number("seed", seed, 0)
+        self._request = Request(
+            written_plans(plans), learner, replace(backbone), settings, seed, thresholds, at, compare
+        )
+        self._device, self._progress = choose_device(device), progress
+        self._model: FittedModel | None = None
+        self._design: Design | None = None
+
+    @property
+    def plans(self) -> dict[str, list[str]]:
+        return deepcopy(self._request.plans)
+
+    @property
+    def fitted(self) -> FittedModel:
+        """All that `save` writes."""
+        if self._model is None:
+            raise InputError("This Estimator has not been fitted. Call fit(panel) first.")
+        return self._model
+
+    def check(self, panel: Panel) -> Design:
+        """Raises every problem that would stop `fit`, without training anything."""
+        return self._request.design(panel)[0]
+
+    def fit(self, panel: Panel) -> "Estimator":
+        with torch_threads(1), show_progress(self._progress, QUIET_SECONDS) as listen:
+            self._model, self._design = fit_study(self._request, panel, Runtime(self._device, listen))
+        return self
+
+    def predict(
+        self,
+        data: Source,
+        plan: str,
+        draws: int = 2000,
+        at: float | None = None,
+        *,
+        seed: int | None = None,
+        force: bool = False,
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> Prediction:
+        """Each patient's distribution of the outcome, if `plan` starts with the treatment of row `at`.
+
+        Args:
+            data: Long like the training table, with as little as one row per patient.
+            plan: A fitted plan's name.
+            draws: Samples per patient.
+            at: By default each patient's last row, or the one after it when every time-varying
+                column is in `after_treatment`.
+            seed: Of the draws; by default the model's.
+            force: Gives numbers also for patients for whom the data do not support the plan.
+            decimal: As for `Panel`, if this table differs from the training one.
+            date_order: Likewise.
+        """
+        model, plan, draws = self.fitted, self._plan(plan), whole_number("draws", draws, 1)
+        query = Query.of(data, model.encoding, at, decimal=decimal, date_order=date_order)
+        seed = model.seed if seed is None else whole_number("seed", seed, 0)
+        with torch_threads(1):
+            return predict_patients(model, query, plan, draws, seed, force, self._device)
+
+    def average(
+        self,
+        plan: str,
+        at: At = None,
+        *,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+    ) -> Estimate:
+        """The mean outcome, or a risk, if all patients observed at `at` followed the plan.
+
+        Args:
+            plan: A fitted plan's name.
+            at: The decision time, or "all" to pool them. By default the Estimator's, or the first.
+            below: Asks for P(Y < below).
+            above: Asks for P(Y > above).
+            outcome: Which, if there are several.
+            force: Gives the estimate also where the data do not support it.
+            panel: The training panel. A loaded model needs it for a threshold that it did not store.
+        """
+        threshold = choose_threshold(below, above)
+        return self._population(panel).estimate([self._plan(plan)], self._at(at), threshold, outcome, force)
+
+    def effect(
+        self,
+        plan: str,
+        reference: str,
+        at: At = None,
+        *,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+    ) -> Estimate:
+        """The `average` under `plan` minus that under `reference`."""
+        plans, threshold = [self._plan(plan), self._plan(reference)], choose_threshold(below, above)
+        return self._population(panel).estimate(plans, self._at(at), threshold, outcome, force)
+
+    def cdf(
+        self,
+        plan: str,
+        at: At = None,
+        *,
+        outcome: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+    ) -> pd.DataFrame:
+        """P(Y < c) in the population on a grid of c, with a band that covers the whole grid at 95%."""
+        return self._population(panel).cdf(self._plan(plan), self._at(at), outcome, force)
+
+    def overlap(self, plan: str) -> pd.DataFrame:
+        """By step: windows and patients that follow, effective size, mean ratio, and share clipped."""
+        return pd.DataFrame(self.fitted.evidence.plans[self._plan(plan)].overlap).set_index("step")
+
+    def balance(self, plan: str) -> pd.DataFrame:
+        """By step and feature: the standardised difference before and after weighting."""
+        rows = self.fitted.evidence.plans[self._plan(plan)].balance
+        return pd.DataFrame(rows, columns=["step", "feature", "before", "after"]).set_index(
+            ["step", "feature"]
+        )
+
+    def calibration(self, plan: str, outcome: str | None = None) -> Calibration:
+        """The PIT histogram and interval coverage, on patients used neither for fitting nor stopping."""
+        model = self.fitted
+        return model.evidence.plans[self._plan(plan)].calibration[
+            choose_outcome(model.encoding.outcomes, outcome)
+        ]
+
+    def compare_learners(self, plan: str, outcome: str | None = None) -> pd.DataFrame:
+        """The doubly robust CRPS on those patients, in the outcome's units. Lower is better."""
+        outcomes = self.fitted.encoding.outcomes
+        j = choose_outcome(outcomes, outcome)
+        scores = self.fitted.evidence.plans[self._plan(plan)].scores[j]
+        rows, columns = [asdict(score) for score in scores.values()], ["crps", "se", "difference_se"]
+        return pd.DataFrame(rows, pd.Index(list(scores), name="learner"), columns) * outcomes[j].scale
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        write_folder(Path(folder), self.fitted, overwrite)
+
+    def __repr__(self) -> str:
+        state = "not fitted" if self._model is None else "fitted"
+        return f"Estimator(plans={list(self.plans)}, learner='{self._request.learner}', {state})"
+
+    def _plan(self, name: object) -> str:
+        if str(name) not in self.fitted.plans:
+            raise InputError(f"Plan '{name}' was not fitted. The model has: {', '.join(self.fitted.plans)}.")
+        return str(name)
+
+    def _at(self, at: At) -> At:
+        return self.fitted.question_time if at is None else at
+
+    def _population(self, panel: Panel | None) -> Population:
+        model = self.fitted
+
+        def recompute(outcome: int, cuts: list[float]) -> Averages:
+            design = self._design if panel is None else Design.of(panel, self._request.plans, model.seed)
+            if design is None:
+                raise InputError(
+                    "A saved model keeps averages only at its grid and at the thresholds named when it was "
+                    "fitted, and not where they rest on very few patients. Pass the training data as panel=."
+                )
+            if design.fingerprint() != model.fingerprint:
+                raise InputError(
+                    "panel= must be the panel that the model was fitted to, and this one differs."
+                )
+            runtime = Runtime(self._device, remember=lambda title, fit: model.networks[title])
+            with torch_threads(1):
+                return averages_at(
+                    study_windows(design, self._request.nuisances(design, runtime)), outcome, cuts
+                )
+
+        taus = {name: len(plan.steps) for name, plan in model.plans.items()}
+        return Population(model.encoding, taus, model.evidence.followers, model.evidence.averages, recompute)
+
+
+def load(folder: str | PathLike[str], device: str = "auto") -> Estimator:
+    """Opens a saved model. It gives the same draws as the one that was saved."""
+    model = read_folder(Path(folder), FittedModel)
+    estimator = Estimator(
+        {name: plan.steps for name, plan in model.plans.items()},
+        model.learner,
+        model.backbone,
+        model.seed,
+        thresholds={
+            y.name: named for y, named in zip(model.encoding.outcomes, model.thresholds, strict=True)
+        },
+        at=model.question_time,
+        settings=model.settings,
+        device=device,
+    )
+    estimator._model = model
+    return estimator

@@ -1,0 +1,1 @@
+"""Saved models: versioned JSON and safetensors, with no pickle and no patient rows or ids."""

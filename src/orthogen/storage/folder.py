@@ -1,0 +1,71 @@
+"""A model's folder. Replacing model.json is the one step that commits a save."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from safetensors.torch import load, save
+from torch import Tensor
+
+from orthogen.errors import InputError
+from orthogen.files import atomic, digest, write_text
+from orthogen.storage.codec import decode, encode
+
+MODEL_FORMAT = 1
+MANIFEST = "model.json"
+Content = TypeVar("Content")
+
+
+def require_free(folder: Path, overwrite: bool) -> None:
+    blocking = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not blocking.is_dir():
+        raise InputError(f"{blocking} is a file. A model is saved as a folder.")
+    if (folder / MANIFEST).exists() and not overwrite:
+        raise InputError(f"{folder} already holds a model. Choose another folder, or ask to overwrite it.")
+
+
+def tensors_name(content: bytes) -> str:
+    return f"tensors-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+
+
+def write_folder(folder: Path, content: Any, overwrite: bool) -> None:
+    require_free(folder, overwrite)
+    tensors: dict[str, Tensor] = {}
+    body, packed = encode(content, tensors), save(tensors)
+    name = tensors_name(packed)
+    manifest = {"format": MODEL_FORMAT, "tensors": name, "checksum": digest(body), "model": body}
+    try:
+        with atomic(folder / name) as temporary:
+            temporary.write_bytes(packed)
+        write_text(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+    except OSError as error:
+        raise InputError(f"Cannot save to {folder}: {error.strerror or error}.") from error
+    for old in folder.glob("tensors-????????????????.safetensors"):
+        if old.name != name:
+            old.unlink()
+
+
+def read_folder(folder: Path, kind: type[Content]) -> Content:
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a model folder: it has no {MANIFEST}.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > MODEL_FORMAT:
+            raise InputError(
+                f"{folder} has format {manifest['format']}, from a newer OrthoGen; this one reads up to "
+                f"{MODEL_FORMAT}. Upgrade to open it."
+            )
+        name = Path(manifest["tensors"]).name
+        packed = (folder / name).read_bytes()
+        if tensors_name(packed) != name:
+            raise ValueError(f"{name} does not match its checksum")
+        if digest(manifest["model"]) != manifest["checksum"]:
+            raise ValueError(f"{MANIFEST} does not match its checksum")
+        return decode(kind, manifest["model"], load(packed))
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The model in {folder} is damaged ({error}). Restore a copy, or fit it again."
+        ) from error

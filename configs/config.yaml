@@ -15,6 +15,7 @@ defaults:
   - optional recipe/by_dataset: ${recipe}_${dataset}
   - optional recipe/by_pair: ${recipe}_${dataset}_${backbone}
   - experiment: null
+  - without: null
   - override hydra/launcher: parallel
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from orthogen import plots
     from orthogen.data.panel import Panel
     from orthogen.errors import InputError, OrthoGenError
     from orthogen.estimator import Estimator, load
     from orthogen.learning.settings import Settings
 
-__all__ = ["Estimator", "InputError", "OrthoGenError", "Panel", "Settings", "load"]
+__all__ = ["Estimator", "InputError", "OrthoGenError", "Panel", "Settings", "load", "plots"]
 
 # Imported on first use, since torch takes seconds and `orthogen --help` should not.
 _HOMES = {
@@ -23,6 +24,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("orthogen.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'orthogen' has no attribute '{name}'")
     return getattr(import_module(f"orthogen.{_HOMES[name]}"), name)

@@ -12,7 +12,7 @@ from orthogen.evaluation.population import Averages, Followers
 from orthogen.evaluation.windows import LEAST_EFFECTIVE_PATIENTS
 
 Z = NormalDist().inv_cdf(0.975)
-MOST_UNSUPPORTED = 0.10
+MOST_UNSUPPORTED = 0.15
 UNSEEN_EVENTS = 3.0  # the rule of three: no event in n patients still allows a risk of 3 / n
 
 
@@ -66,7 +66,9 @@ def doubts(followers: Followers, slot: int, plans: Mapping[str, int]) -> str:
                 f"size of {effective:.0f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
             )
         elif unsupported > MOST_UNSUPPORTED:
-            found.append(f"For {unsupported:.0%} of these patients, nobody like them follows plan '{name}'.")
+            found.append(
+                f"For {unsupported:.0%} of these patients, hardly anyone like them follows plan '{name}'."
+            )
     return " ".join(found)
 
 

@@ -67,7 +67,7 @@ class Clinic:
             row |= {"y": np.nan if self.final and hour < self.steps - 1 else y}
             rows.append(pd.DataFrame(row)[here])
             if self.dropout:
-                here &= rng.random(patients) > expit(-2.8 + 0.9 * severity.clip(-2, 2))
+                here &= rng.random(patients) > expit(-3.2 + 0.9 * severity.clip(-2, 2))
             severity, y = self.step(severity, frail, dose, rng)
         return pd.concat(rows).sort_values(["patient", "hour"], ignore_index=True)
 

@@ -18,8 +18,8 @@ from orthogen.nn.histories import Shape
 from orthogen.nn.laws import BernoulliLaw
 
 LEAST_FOLLOWERS = 10
-LEAST_CHANCE = 0.01
-LEAST_SHARE_OF_USUAL = 0.1  # a long plan is rare for everyone, which is no fault of one patient's
+LEAST_CHANCE = 0.005
+LEAST_SHARE_OF_USUAL = 0.05  # a long plan is rare for everyone, which is no fault of one patient's
 
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY = range(4)
 

@@ -70,7 +70,7 @@ def task(config: DictConfig) -> None:
         return
     if in_sweep:
         scores = ", ".join(f"{learner} {score:.4g}" for learner, score in result["scores"].items())
-        status = "reused" if result["reused"] else f"done in {result['seconds']['total']:.0f} s"
+        status = "reused" if result.get("reused") else f"done in {result['seconds']['total']:.0f} s"
         print(f"{status}  {name}: {scores}", flush=True)
     else:
         show(result, folder)

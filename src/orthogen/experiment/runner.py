@@ -16,12 +16,17 @@ from orthogen.experiment.job import Job, build
 from orthogen.experiment.loggers import Logger
 from orthogen.experiment.replicate import run_replicate
 from orthogen.experiment.results import RESULT_FORMAT, Result, commit, hardware, read_results, write_result
+from orthogen.experiment.tasks import run_bias, run_search
 from orthogen.files import digest, write_text
 from orthogen.learning import METHOD_VERSION
 from orthogen.learning.problem import Epoch, Runtime, choose_device, torch_threads
 from orthogen.progress import show_progress
 
-TASKS: dict[str, Callable[[Job, Runtime, Path, bool], Result]] = {"replicate": run_replicate}
+TASKS: dict[str, Callable[[Job, Runtime, Path, bool], Result]] = {
+    "replicate": run_replicate,
+    "search": run_search,
+    "bias": run_bias,
+}
 
 
 @contextmanager

@@ -120,5 +120,5 @@ class PropensityModule(NetworkModule):
         network.linear.fit_convex(
             x,
             lambda logits: objective.deviance(logits + network.certain, *answers) / len(x),
-            penalty=2 / len(x),
+            rows=len(x),
         )

@@ -23,6 +23,8 @@ from orthogen.learning.soap import Soap
 from orthogen.nn.encoder import Gate
 
 TOKENS_PER_CHUNK = 4096
+MOST_PASSES = 4  # in one epoch; more would overfit small data before it is first validated
+MANY_BATCHES = 128  # past this many in an epoch, one cycle's steps grow as the root of the data
 ONE_CYCLE_RISE = 0.15
 TRANSFORMER = ("encoder.embed", "encoder.block", "encoder.readout")  # small matrices, left to Adam
 BACKBONE_RATE = 4.0  # the shape of the noise is slow to learn and hard to overfit
@@ -72,7 +74,7 @@ class Batches:
     def __init__(self, objective: Objective, settings: TrainerSettings) -> None:
         self.patients = objective.patients
         self.count = min(math.ceil(objective.rows / settings.batch_size), len(self.patients))
-        self.passes = max(1, round(settings.min_steps / settings.epochs / self.count))
+        self.passes = min(max(1, round(settings.min_steps / settings.epochs / self.count)), MOST_PASSES)
         self.turn = 0
 
     def __len__(self) -> int:
@@ -109,6 +111,9 @@ class NetworkModule(LightningModule):
                     "Try a shorter or more common plan, or more patients."
                 )
         self.automatic_optimization = False
+        if settings.schedule == "one_cycle":
+            share = min(1.0, math.sqrt(MANY_BATCHES * settings.batch_size / objective.rows))
+            settings = replace(settings, epochs=math.ceil(settings.epochs * share))
         self.title, self.network, self.settings = title, network, settings
         self.objective, self.validation = objective, validation
         self.batches = Batches(objective, settings)

@@ -155,7 +155,7 @@ class BernoulliLaw(Law):
         self.linear.fit_convex(
             train.x,
             lambda logit: binary_cross_entropy_with_logits(logit, risk, share, reduction="sum"),
-            penalty=2 * float(share.square().sum()),
+            rows=1 / float(share.square().sum()),
         )
 
     def score(self, encoded: Tensor, y: Tensor, floor: Tensor | None = None) -> Tensor:

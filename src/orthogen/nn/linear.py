@@ -9,6 +9,8 @@ from torch import Tensor, nn
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 SPARSITIES = (0.3, 1.0, 3.0)
 ROUNDS = 6
+CONVEX_ROUNDS = 3
+FEW_ROWS = 10_000
 
 
 class Examples(NamedTuple):
@@ -70,19 +72,30 @@ class FixedLinear(nn.Module):
         weight = best(candidates)
         return (covariance(weight, train) + covariance(weight, validation)).double() / 2
 
-    def fit_convex(self, x: Tensor, loss: Callable[[Tensor], Tensor], penalty: float) -> None:
-        """Minimises `loss` of the outputs plus a ridge penalty, as in logistic regression."""
-        weight, bias = (torch.zeros_like(p, requires_grad=True) for p in (self.weight, self.bias))
+    def fit_convex(self, x: Tensor, loss: Callable[[Tensor], Tensor], rows: float) -> None:
+        """Minimises a mean `loss` of the outputs under a normal prior, as in logistic regression.
+
+        With few effective `rows`, noise in the coefficients would give wild weights, so further rounds
+        narrow each coefficient's prior to the size that it last had.
+        """
+        prior = torch.ones_like(self.weight)
+        for _ in range(CONVEX_ROUNDS if rows < FEW_ROWS else 1):
+            self._minimise(x, loss, prior, penalty=2 / rows)
+            prior = 2 * self.weight.abs()
+
+    def _minimise(self, x: Tensor, loss: Callable[[Tensor], Tensor], prior: Tensor, penalty: float) -> None:
+        unit, bias = (torch.zeros_like(p, requires_grad=True) for p in (self.weight, self.bias))
         optimizer = torch.optim.LBFGS(
-            [weight, bias], max_iter=40, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+            [unit, bias], max_iter=40, tolerance_change=1e-6, line_search_fn="strong_wolfe"
         )
 
         def closure() -> Tensor:
             optimizer.zero_grad()
-            value = loss(torch.addmm(bias, x, weight)) + penalty * weight.square().sum()
+            value = loss(torch.addmm(bias, x, unit * prior)) + penalty * unit.square().sum()
             value.backward()
             return value.detach()
 
-        optimizer.step(closure)
-        self.weight.copy_(weight.detach())
+        with torch.enable_grad():
+            optimizer.step(closure)
+        self.weight.copy_(unit.detach() * prior)
         self.bias.copy_(bias.detach())

@@ -1,0 +1,9 @@
+# @package _global_
+# The tuned recipe with one change undone at a time.
+record: results/studies/ablation
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      dataset: synthetic,physionet_semi
+      without: nothing,cross_fitting,location_scale,local_network,waves,gates,warm_start,soap,bounds

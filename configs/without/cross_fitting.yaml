@@ -1,0 +1,4 @@
+# @package _global_
+label: cross_fitting
+method:
+  folds: 1

@@ -1,0 +1,4 @@
+# @package _global_
+label: gates
+trainer:
+  gate_decay: 0

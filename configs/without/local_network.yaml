@@ -1,0 +1,4 @@
+# @package _global_
+label: local_network
+encoder:
+  local_width: 0

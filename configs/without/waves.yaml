@@ -1,0 +1,4 @@
+# @package _global_
+label: waves
+encoder:
+  frequencies: 0

@@ -1,0 +1,91 @@
+"""Training cost: against a literal reading of the paper, and at ten times the data. `make benchmark`.
+
+Each case runs in a fresh process on one thread. Times are that process's CPU seconds.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from literal_baseline import extrapolated_seconds
+
+import orthogen as og
+from orthogen.benchmarks.clinics import ROLES, Clinic
+from orthogen.benchmarks.synthetic import Synthetic
+from orthogen.experiment.results import record_study
+from orthogen.learning.fit import fit
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.problem import Cohort, Problem, Runtime
+from orthogen.learning.weights import LEARNERS
+from orthogen.nn.flow import FlowSettings
+
+Figures = dict[str, float]
+
+
+def literal() -> Figures:
+    return {"seconds": extrapolated_seconds(Synthetic().build(3, 0))}
+
+
+def training(dataset: Synthetic) -> Figures:
+    benchmark, start = dataset.build(3, 0), time.process_time()
+    cohorts = Cohort.of(benchmark.train), Cohort.of(benchmark.validation)
+    nuisances = Nuisances(Problem(*cohorts, FlowSettings(), runtime=Runtime(torch.device("cpu"))))
+    for name in ("pi", "ra", "iptw", "orthogen"):
+        fit(nuisances.problem, benchmark.plan, LEARNERS[name], nuisances)
+    return {"seconds": time.process_time() - start}
+
+
+def analyst(patients: int) -> Figures:
+    clinic, rng = Clinic(steps=20), np.random.default_rng(0)
+    table, new, start = clinic.table(patients, rng), clinic.table(1000, rng), time.process_time()
+    model = og.Estimator({"on": [1] * 3, "off": [0] * 3}, device="cpu", progress=False).fit(
+        og.Panel(table, **ROLES)
+    )
+    fitted = time.process_time()
+    model.predict(new, "on", 1000, at=16, force=True).mean()
+    return {"seconds": fitted - start, "predict_seconds": time.process_time() - fitted}
+
+
+SUITES: dict[str, dict[str, Callable[[], Figures]]] = {
+    "training": {
+        "tuned": partial(training, Synthetic()),
+        "literal paper, extrapolated": literal,
+        "tuned, 10 x patients": partial(training, Synthetic(30_000, 10_000)),
+        "tuned, 10 x length": partial(training, Synthetic(steps=200)),
+    },
+    "analyst": {"5,000 patients": partial(analyst, 5000), "50,000 patients": partial(analyst, 50_000)},
+}
+
+
+def measure(suite: str, case: str) -> Figures:
+    torch.set_num_threads(1)
+    figures = SUITES[suite][case]()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return figures | {"peak_gb": peak / 1e9}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=list(SUITES), nargs="?", default="training")
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    options, cases = parser.parse_args(), dict[str, Figures]()
+    torch.set_num_threads(1)
+    for case in SUITES[options.suite]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            figures = process.submit(measure, options.suite, case).result()
+        figures["times_the_first"] = figures["seconds"] / next(iter(cases.values()), figures)["seconds"]
+        cases[case] = {name: round(value, 2) for name, value in figures.items()}
+        print(f"{case}: {cases[case]}", flush=True)
+    record_study(options.results / "studies" / f"cost_{options.suite}.json", {"cases": cases})
+
+
+if __name__ == "__main__":
+    main()

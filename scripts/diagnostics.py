@@ -1,0 +1,111 @@
+"""Do the oracle-free checks agree with the oracle, and is poor overlap caught? `make diagnostics`."""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orthogen.benchmarks.examples import write_example
+from orthogen.benchmarks.scoring import Scorer
+from orthogen.benchmarks.synthetic import Synthetic
+from orthogen.evaluation.calibration import Sampler, calibration, doubly_robust_crps
+from orthogen.evaluation.support import SUPPORTED, Support, count_followers, fit_follow_chance
+from orthogen.evaluation.windows import Windows
+from orthogen.experiment.results import Result, record_study
+from orthogen.learning.fit import fit
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.predictor import at_step
+from orthogen.learning.problem import Cohort, Problem
+from orthogen.learning.settings import Corruption
+from orthogen.learning.weights import LEARNERS
+from orthogen.nn.flow import FlowSettings
+from orthogen.nn.histories import Histories
+from orthogen.reporting.findings import overlap_findings
+from orthogen.reporting.report import Question, render_report
+from orthogen.study import Study
+
+
+def halved(sampler: Sampler) -> Sampler:
+    def sample(histories: Histories, mask: Tensor, draws: int, generator: torch.Generator) -> Tensor:
+        samples = sampler(histories, mask, draws, generator)
+        return (samples + samples.mean(1, keepdim=True)) / 2
+
+    return sample
+
+
+def synthetic(seed: int) -> Result:
+    benchmark = Synthetic().build(3, seed)
+    plan, test, scorer = benchmark.plan, Cohort.of(benchmark.test), Scorer(benchmark, seed)
+    problem = Problem(Cohort.of(benchmark.train), Cohort.of(benchmark.validation), FlowSettings(), seed=seed)
+    nuisances, corrupted = Nuisances(problem), replace(problem, corruption=Corruption(label_shift=0.4))
+    sound = fit(problem, plan, LEARNERS["orthogen"], nuisances).sample
+    models = {
+        "sound": sound,
+        "corrupted": fit(corrupted, plan, LEARNERS["pi"]).sample,
+        "spread halved": halved(sound),
+    }
+    (windows,) = Windows.of(nuisances, [plan], test, nuisances.spread(test))
+    scores, mask, rows = (
+        doubly_robust_crps(windows, models, seed),
+        at_step(test.histories, benchmark.origin),
+        [],
+    )
+    for name, sampler in models.items():
+        checks = calibration(windows, sampler, seed)
+        samples = sampler(test.histories, mask, benchmark.draws, torch.Generator().manual_seed(seed))
+        rows.append(
+            {
+                "model": name,
+                "oracle_w2": round(scorer.score(samples.numpy()), 3),
+                "crps_by_outcome": [round(outcome[name].crps, 3) for outcome in scores],
+                "coverage_at_90": [round(check.coverage[2], 3) for check in checks],
+                "calibration": [check.verdict for check in checks],
+            }
+        )
+    followers = int(plan.followed(benchmark.train)[..., -1].any(1).sum())
+    support = Support(fit_follow_chance(nuisances, plan), count_followers(plan, benchmark.train), followers)
+    return {"rows": rows, "share_given": float((support.judge(test, mask)[0] == SUPPORTED).mean())}
+
+
+def icu(report: Path) -> Result:
+    """The tutorial's study on 5,000 stays, asked about 2,000 others."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_example(folder / "fit", icu=True, patients=5000)
+        write_example(folder / "all", icu=True, patients=7000)
+        study = Study.read(folder / "fit" / "study.yaml")
+        table = pd.read_csv(folder / "all" / "patients.csv")
+    model = study.estimator.fit(study.panel)
+    ventilated = table.query("hour == 4 and vent == 1")["stay"]
+    new = table[table["stay"].isin(ventilated) & ~table["stay"].astype(str).isin(study.panel.records.ids)]
+    report.parent.mkdir(parents=True, exist_ok=True)
+    report.write_text(render_report(model, Question()), encoding="utf-8")
+    return {
+        "ventilated_at_hour_4": new["stay"].nunique(),
+        "share_given": {
+            plan: float(model.predict(new, plan, 1, at=5).supported.mean()) for plan in model.plans
+        },
+        "flags": [
+            line for plan in model.plans for line in overlap_findings(model, plan, model.average(plan))
+        ],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", choices=["synthetic", "icu"])
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    parser.add_argument("--report", type=Path, default=Path("outputs/icu_report.html"))
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    figures = synthetic(0) if options.data == "synthetic" else icu(options.report)
+    print(figures)
+    record_study(options.results / "studies" / f"diagnostics_{options.data}.json", figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""What each analyst's command does, once its arguments are parsed."""
+
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from orthogen.answers.prediction import Prediction
+from orthogen.benchmarks.examples import write_example
+from orthogen.data.outcomes import choose_outcome
+from orthogen.errors import InputError
+from orthogen.estimator import Estimator, load
+from orthogen.evaluation.audit import DROPOUT_NOTE, Audit, timeline
+from orthogen.files import write_text
+from orthogen.reporting.report import Question, render_report
+from orthogen.storage.folder import require_free
+from orthogen.study import Study
+
+FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def example(options: Namespace) -> None:
+    folder = options.folder
+    write_example(folder, options.icu, options.patients)
+    print(f"Wrote study.yaml, patients.csv and new.csv. Next: orthogen check {folder / 'study.yaml'}")
+
+
+def section(title: str, entries: Mapping[str, object]) -> None:
+    width = max(map(len, entries))
+    print(title, *(f"  {key:<{width}}  {value}" for key, value in entries.items()), sep="\n", end="\n\n")
+
+
+def check(options: Namespace) -> None:
+    study = Study.read(options.study)
+    design = study.estimator.check(study.panel)
+    audit = Audit.of(study.panel, design)
+    section("Columns", audit.columns)
+    section("Cohort", audit.cohort)
+    for name, steps in study.estimator.plans.items():
+        followers = {"patients who follow, by step": ", ".join(map(str, audit.followers[name]))}
+        section(f"Plan '{name}' ({', '.join(steps)}): windows", audit.windows[name] | followers)
+    print("How the timing was read", *timeline(study.panel, design), sep="\n  ", end="\n\n")
+    print(f"No problems found. {DROPOUT_NOTE}")
+
+
+def fit(options: Namespace) -> None:
+    require_free(options.out, options.overwrite)
+    study = Study.read(options.study)
+    model = study.estimator.fit(study.panel)
+    model.save(options.out, options.overwrite)
+    for plan in model.plans:
+        for outcome in model.fitted.encoding.outcomes:
+            estimate = model.average(plan, outcome=outcome.name)
+            print(f"{estimate.question}: {estimate.text}. {estimate.reason}".rstrip())
+    print(f"{DROPOUT_NOTE}\nSaved in {options.out}. Next: orthogen report {options.out}")
+
+
+def thresholds(options: Namespace, model: Estimator) -> dict[str, list[tuple[str, float]]]:
+    """The risks that were asked for, by outcome."""
+    outcomes = model.fitted.encoding.outcomes
+    asked = [(side, value) for side in ("below", "above") for value in getattr(options, side)]
+    chosen = outcomes if options.outcome is None else [outcomes[choose_outcome(outcomes, options.outcome)]]
+    return {outcome.name: asked if outcome in chosen else [] for outcome in outcomes}
+
+
+def prediction_table(
+    prediction: Prediction, risks: Mapping[str, list[tuple[str, float]]], levels: list[float]
+) -> pd.DataFrame:
+    columns = {"plan": prediction.plan, **prediction.details[["decision_time", "outcome_time"]]}
+    summaries = {"mean": prediction.mean(), "sd": prediction.sd()} | {
+        f"q{q:g}": prediction.quantile(q) for q in levels
+    }
+    for name in prediction.outcomes:
+        columns |= {f"{name}_{key}": pd.DataFrame(values)[name] for key, values in summaries.items()}
+        for side, value in risks[name]:
+            columns[f"{name}_{side}_{value:g}"] = prediction.prob(outcome=name, **{side: value})
+    columns |= {"supported": prediction.supported, "reason": prediction.reason}
+    return pd.DataFrame(columns).reset_index(allow_duplicates=True)
+
+
+def as_text(cell: object) -> object:
+    """Stops a spreadsheet from running a user's text as a formula."""
+    risky = isinstance(cell, str) and FORMULA_START.match(cell) and not re.fullmatch(r"-[\d.]+", cell)
+    return f"'{cell}" if risky else cell
+
+
+def require_new(path: Path | None, overwrite: bool) -> None:
+    if path is not None and path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+
+
+def predict(options: Namespace) -> None:
+    require_new(options.out, options.overwrite)
+    model, tables = load(options.model), []
+    spelling = {"decimal": options.decimal, "date_order": options.date_order}
+    for plan in options.plan or model.plans:
+        prediction = model.predict(
+            options.table, plan, options.draws, options.at, force=options.force, **spelling
+        )
+        tables.append(prediction_table(prediction, thresholds(options, model), options.quantiles))
+    table = pd.concat(tables, ignore_index=True).map(as_text).rename(columns=as_text)
+    text = table.to_csv(index=False, float_format="%.10g", lineterminator="\n")
+    if options.out is None:
+        sys.stdout.write(text)
+    else:
+        write_text(options.out, text)
+    lacking = int((~table["supported"]).sum())
+    fate = "given on request" if options.force else "withheld; --force gives them"
+    print(
+        f"{lacking} of {len(table)} predictions lack support in the data and are {fate}. " * (lacking > 0)
+        + f"Quantiles show the spread of outcomes, not a confidence interval. {DROPOUT_NOTE}",
+        file=sys.stderr,
+    )
+
+
+def report(options: Namespace) -> None:
+    require_new(options.out, options.overwrite)
+    model = load(options.model)
+    panel = None if options.study is None else Study.read(options.study).panel
+    path = options.out or options.model / "report.html"
+    write_text(
+        path, render_report(model, Question(options.at, thresholds(options, model), options.force, panel))
+    )
+    print(f"Wrote {path}")

@@ -1,0 +1,164 @@
+"""Figures of a fitted model. Each function returns a matplotlib figure and touches no global state."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy.stats import gaussian_kde
+
+from orthogen.answers.population import At
+from orthogen.data.outcomes import choose_outcome
+from orthogen.data.panel import Panel
+from orthogen.data.query import Query
+from orthogen.data.records import Source, column, load, read_ids
+from orthogen.errors import InputError
+from orthogen.estimator import Estimator
+from orthogen.evaluation.calibration import LEVELS, PIT_BINS
+
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+FEATURES_SHOWN = 12
+new_figure = partial(Figure, layout="constrained")
+
+
+def plain(text: object) -> str:
+    """Users' text, safe from matplotlib's maths markup and from its hiding of labels that start with _."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def colour(model: Estimator, plan: str) -> str:
+    return PALETTE[list(model.plans).index(plan) % len(PALETTE)]
+
+
+def patient(
+    model: Estimator,
+    data: Source,
+    id: object,
+    plans: Sequence[str] | None = None,
+    at: float | None = None,
+    *,
+    below: float | None = None,
+    outcome: str | None = None,
+    force: bool = False,
+) -> Figure:
+    """One patient's history, and the predicted distribution of the outcome under each plan."""
+    encoding = model.fitted.encoding
+    roles, j = encoding.roles, choose_outcome(encoding.outcomes, outcome)
+    name, table = encoding.outcomes[j].name, load(data, roles)
+    ids, index = read_ids(column(table, roles.id))
+    table = table[(ids.astype(str) == str(id))[index]]
+    if table.empty:
+        raise InputError(f"Column '{roles.id}' has no patient '{id}'.")
+    figure = new_figure((8.5, 4))
+    history, law = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    records = Query.of(table, encoding, at).records
+    times = [encoding.timing.clock.time(row) for row in range(records.exists.shape[1])]
+    history.plot(times, records.values[name][0], "o-", color="black", markersize=4)
+    levels = records.labels[roles.treatment]
+    for time, code in zip(times, records.values[roles.treatment][0], strict=True):
+        if not np.isnan(code):
+            history.text(
+                time,
+                0.02,
+                plain(levels[int(code)]),
+                transform=history.get_xaxis_transform(),
+                ha="center",
+                color="0.4",
+            )
+    names = list(plans or model.plans)
+    for k, plan in enumerate(names):
+        p, tint = model.predict(table, plan, 4000, at, force=force), colour(model, str(plan))
+        y = p.samples[0, :, j]
+        if np.isnan(y).any():
+            law.plot([], [], color=tint, label=plain(f"{plan}: withheld"))
+            continue
+        risk = "" if below is None else f": {p.prob(below=below, outcome=name).iloc[0]:.0%} below {below:g}"
+        draw_law(law, y, tint, plain(f"{plan}{risk}"), below, k / len(names))
+        low, middle, high = np.quantile(y, [0.05, 0.5, 0.95])
+        when = p.outcome_time.iloc[0] + 0.12 * encoding.timing.clock.step * (k - (len(names) - 1) / 2)
+        history.errorbar(when, middle, [[middle - low], [high - middle]], fmt="o", color=tint, capsize=3)
+    history.axvline(p.decision_time.iloc[0], color="0.6", linestyle=":")
+    history.xaxis.set_major_locator(MaxNLocator(integer=True))
+    history.set(ylabel=plain(name), title=plain(f"Patient {id}: history, then median and 90% spread"))
+    history.set_xlabel(plain(f"{roles.time} ({roles.treatment} in grey; the plan starts at the dotted line)"))
+    law.set(xticks=[], title="Predicted distribution")
+    figure.legend(loc="outside lower right", frameon=False, ncols=min(len(names), 3))
+    return figure
+
+
+def draw_law(axes: Axes, y: np.ndarray, tint: str, label: str, below: float | None, offset: float) -> None:
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) <= 12:
+        axes.barh(values + 0.4 * offset, counts / len(y), 0.15, color=tint, label=label)
+        return
+    grid = np.linspace(*np.quantile(y, [0.001, 0.999]), 200)
+    density = gaussian_kde(y)(grid)
+    axes.plot(density, grid, color=tint, label=label)
+    axes.fill_betweenx(grid, density, color=tint, alpha=0.1)
+    if below is not None:
+        axes.fill_betweenx(grid, density, where=(grid < below).tolist(), color=tint, alpha=0.4)
+
+
+def cdfs(
+    model: Estimator,
+    at: At = None,
+    *,
+    outcome: str | None = None,
+    force: bool = False,
+    panel: Panel | None = None,
+) -> Figure:
+    """The population's counterfactual CDF under each plan, with its simultaneous 95% band."""
+    figure = new_figure((6.5, 3.6))
+    axes = figure.subplots()
+    for plan in model.plans:
+        table, tint = model.cdf(plan, at, outcome=outcome, force=force, panel=panel), colour(model, plan)
+        label = plain(plan) + ": withheld" * bool(table["estimate"].isna().all())
+        axes.plot(table.index, table["estimate"], ".-", color=tint, label=label)
+        axes.fill_between(table.index, table["lower"], table["upper"], color=tint, alpha=0.2, linewidth=0)
+    axes.set(xlabel=plain(table.index.name), ylabel="share of patients", ylim=(0, 1))
+    axes.legend(frameon=False)
+    return figure
+
+
+def overlap(model: Estimator, plan: str) -> Figure:
+    """Followers by step, the mean ratio, and each feature's largest imbalance over the steps."""
+    table, tint = model.overlap(plan), colour(model, plan)
+    figure = new_figure((10, 3.2))
+    counts, ratio, balance = figure.subplots(1, 3)
+    counts.plot(table.index, table["followers"], "o-", color=tint, label="followers")
+    counts.plot(table.index, table["effective"], "s--", color=tint, label="effective")
+    counts.set(title="Patients", ylim=(0, None))
+    ratio.plot(table.index, table["mean_ratio"], "o-", color=tint)
+    ratio.axhline(1, color="0.6", linestyle=":")
+    ratio.set(title="Mean ratio", ylim=(0, max(1.3, 1.1 * table["mean_ratio"].max())))
+    for axes in (counts, ratio):
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    worst = model.balance(plan).abs().groupby("feature").max()
+    worst = worst.loc[worst.max(axis=1).sort_values().index].tail(FEATURES_SHOWN)
+    names = [plain(name[:30]) for name in worst.index]
+    balance.plot(worst["before"], range(len(names)), "o", color="0.6", label="before weighting")
+    balance.plot(worst["after"], range(len(names)), "o", color=tint, label="after")
+    balance.axvline(0.1, color="0.6", linestyle=":")
+    balance.set_yticks(range(len(names)), names, fontsize=8)
+    balance.set(title="Imbalance", xlabel="standardised difference", xlim=(0, None))
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def calibration(model: Estimator, plan: str, outcome: str | None = None) -> Figure:
+    """The weighted PIT histogram, and the coverage of central intervals."""
+    check, tint = model.calibration(plan, outcome), colour(model, plan)
+    figure = new_figure((7, 2.9))
+    histogram, coverage = figure.subplots(1, 2)
+    histogram.axhline(1 / PIT_BINS, color="0.3", linestyle=":")
+    coverage.plot([0.4, 1], [0.4, 1], color="0.3", linestyle=":")
+    if check.histogram:
+        histogram.stairs(check.histogram, np.linspace(0, 1, PIT_BINS + 1), fill=True, color=tint, alpha=0.7)
+        coverage.errorbar(LEVELS, check.coverage, 2 * np.array(check.coverage_se), fmt="o", color=tint)
+    histogram.set(xlabel="PIT", ylabel="share", xlim=(0, 1), title=f"Calibration: {check.verdict}")
+    coverage.set(xlabel="nominal coverage", ylabel="actual coverage")
+    return figure

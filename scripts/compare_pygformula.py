@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from orthogen.experiment.results import Result, record_study
 
 PATIENTS, TAU = 5000, 3
 PLANS = {"on": [1] * TAU, "off": [0] * TAU}
+TIMED_ROLES: dict[str, Any] = ROLES | {"after_treatment": ["y"]}
 PROCESSES = {"linear": "normal", "nonlinear": "curved"}
 
 
@@ -34,7 +36,7 @@ def compare(process: str, python: str) -> list[Result]:
         table.to_csv(path := Path(folder) / "table.csv", index=False)
         command = [python, Path(__file__).with_name("pygformula_side.py"), path]
         theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)  # type: ignore[arg-type]
-    start, panel = time.process_time(), og.Panel(table, **ROLES | {"after_treatment": ["y"]})
+    start, panel = time.process_time(), og.Panel(table, **TIMED_ROLES)
     model = og.Estimator(PLANS, compare=False, progress=False).fit(panel)
     times = {
         "orthogen_seconds": round(time.process_time() - start, 1),

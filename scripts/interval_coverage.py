@@ -52,7 +52,7 @@ def one_study(seed: int) -> list[dict[str, object]]:
     windows, y = study_windows(design, request.nuisances(design, Runtime())), design.encoding.outcomes[0]
     averages = averages_at(windows, 0, [y.cut(THRESHOLD)])
     followers = Followers.of(windows, [torch.zeros_like(w.origins) for w in windows])
-    capped = sum(int((w.ratios[..., -1] > settings.method.ratio_cap).sum()) for w in windows)  # type: ignore[operator]
+    capped = any((w.ratios[..., -1] > (settings.method.ratio_cap or np.inf)).any() for w in windows)
     rows = [["followers", name, *numbers] for name, numbers in crude_effects(table).items()]
     for statistic, (name, unit) in enumerate({"mean": y.scale, "risk": 1.0}.items()):
         numbers = contrast(averages, followers, 0, statistic, np.array([1, -1]), name == "risk")
@@ -94,7 +94,7 @@ def main() -> None:
         }
         rows.append(counts | {name: round(float(value), 3) for name, value in figures.items()})
     print(pd.DataFrame(rows).to_string(index=False))
-    above_cap = round(float((frame["capped"] > 0).mean()), 3)
+    above_cap = round(float(frame["capped"].mean()), 3)
     record_study(
         options.out, {"studies": options.studies, "share_with_weights_above_cap": above_cap, "rows": rows}
     )

@@ -3,6 +3,7 @@
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from orthogen.experiment.results import record_study
 
 RULE = "1 if severity > 0.5 else 0"
 LIMITS = {"mean": 0.1, "sd": 0.1, "risk": 0.02}
-CASES = {
+CASES: dict[str, tuple[Clinic, list[Any], list[Any]]] = {
     "skewed outcome": (Clinic("skewed"), [1, 0, 1], [1, 0, 1]),
     "three levels": (Clinic(levels=3, confounding=1.6), ["low", "high"], [1, 2]),
     "rule": (Clinic(), [RULE, RULE, 1], [lambda s: s > 0.5, lambda s: s > 0.5, 1]),
@@ -40,7 +41,7 @@ def run_case(name: str, seed: int) -> list[dict[str, object]]:
     rng, at = np.random.default_rng(seed), clinic.steps - 1 - len(plan)
     panel, new = og.Panel(clinic.table(5000, rng), **ROLES), clinic.table(1000, rng)
     now = new[new["hour"] == at]
-    new, truth = new[new["patient"].isin(now["patient"])], clinic.truth(now, plan, 10_000, rng)  # type: ignore[arg-type]
+    new, truth = new[new["patient"].isin(now["patient"])], clinic.truth(now, plan, 10_000, rng)
     binary = clinic.outcome == "binary"
     # Each patient's own true 5% quantile, so that the risk is a tail risk for every one of them.
     cut = np.quantile(truth, 0.05, axis=1, keepdims=True)

@@ -94,7 +94,7 @@ def draw_law(axes: Axes, y: np.ndarray, tint: str, label: str, below: float | No
     if len(values) <= 12:
         axes.barh(values + 0.4 * offset, counts / len(y), 0.15, color=tint, label=label)
         return
-    grid = np.linspace(*np.quantile(y, [0.001, 0.999]), 200)
+    grid = np.linspace(np.quantile(y, 0.001), np.quantile(y, 0.999), 200)
     density = gaussian_kde(y)(grid)
     axes.plot(density, grid, color=tint, label=label)
     axes.fill_betweenx(grid, density, color=tint, alpha=0.1)

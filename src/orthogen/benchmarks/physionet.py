@@ -79,7 +79,7 @@ def read_archive(path: Path) -> pd.DataFrame:
         text = b"\n".join(line for lines in records.values() for line in lines).replace(b":", b",")
         names = ["hour", "minute", "parameter", "value"]
         types = {"hour": "int64", "parameter": "category", "value": "float64"}
-        rows = pd.read_csv(io.BytesIO(text), names=names, dtype=types)  # type: ignore[arg-type]
+        rows = pd.read_csv(io.BytesIO(text), names=names, dtype=types)
         rows["record"] = np.repeat(list(records), [len(lines) for lines in records.values()])
     except (tarfile.TarError, EOFError, OSError, ValueError, zlib.error) as error:
         raise InputError(

@@ -128,7 +128,8 @@ def as_labels(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, _ = distinct(cells)
     present, first = np.unique(codes, return_index=True)
     numbers: dict[str, int] = {}
-    labels, recoded = [], np.full(codes.max(initial=0) + 2, -1)
+    labels: list[str] = []
+    recoded = np.full(codes.max(initial=0) + 2, -1)
     for code, value in zip(present, cells.iloc[first], strict=True):
         if code >= 0:
             key = label_key(value)

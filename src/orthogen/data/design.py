@@ -43,7 +43,8 @@ class Design:
         problems, part, plans = Problems(), split_patients(len(panel), seed), {}
         if len(panel) < MIN_PATIENTS:
             problems.messages.append(
-                f"Too few patients: column '{panel.roles.id}' has {len(panel)}, and a fit needs {MIN_PATIENTS}."
+                f"Too few patients: column '{panel.roles.id}' has {len(panel)}, "
+                f"and a fit needs {MIN_PATIENTS}."
             )
         with problems.noted():
             encoding = Encoding.fit(panel, (part == TRAIN).numpy())

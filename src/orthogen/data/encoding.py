@@ -114,7 +114,8 @@ class Encoding:
         valid = timing.present(records, roles, steps)
         if decisions is not None:
             valid[np.arange(len(valid)), decisions] = True
-        state, parts, flags = {}, [np.zeros((*valid.shape, 0), np.float32)], []
+        parts: list[np.ndarray] = [np.zeros((*valid.shape, 0), np.float32)]
+        state, flags = {}, []
         for feature in self.features:
             grid = aligned(records, roles, timing, feature.name, steps)
             state[feature.name] = filled = feature.fill(grid, records.labels.get(feature.name))
@@ -127,7 +128,7 @@ class Encoding:
         state[roles.time] = np.tile([float(timing.decision_time(s)) for s in range(steps)], (len(valid), 1))
         labels, rng = aligned_labels(records, roles, timing, steps), np.random.default_rng(0)
         labels = np.stack([y.standardise(labels[..., j], rng) for j, y in enumerate(self.outcomes)], -1)
-        observed = ~np.isnan(labels).any(-1)
+        observed = ~np.isnan(labels.sum(-1))
         return Trajectories(
             covariates=inputs[..., len(self.history) :],
             past_outcomes=inputs[..., : len(self.history)],

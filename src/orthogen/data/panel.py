@@ -78,7 +78,8 @@ def read_study(source: Source, roles: Roles, follow_up: float | None) -> tuple[R
     problems, layout, late = Problems(), None, 0
     with problems.noted():
         roles.validate()
-    table, found = load(source, roles), {}
+    table = load(source, roles)
+    found: dict[str, str] = {}
     for name in roles.columns:
         with problems.noted():
             spelt = find_column(table, name)

@@ -74,7 +74,8 @@ def require_known_levels(cells: pd.Series, encoding: Encoding) -> None:
     known = set(map(label_key, encoding.levels))
     for code, label in enumerate(labels):
         if label_key(label) not in known:
+            where = place(cells, int(np.argmax(codes == code)))
             raise InputError(
-                f"Column '{cells.name}' has the unknown level '{label}' in {place(cells, int(np.argmax(codes == code)))}. "
+                f"Column '{cells.name}' has the unknown level '{label}' in {where}. "
                 f"The model knows {', '.join(sorted(encoding.levels))}."
             )

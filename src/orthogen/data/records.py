@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from orthogen.data.roles import Roles
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 
-Source = pd.DataFrame | str | PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 
 
 def load(source: Source, roles: Roles) -> pd.DataFrame:
@@ -58,7 +59,8 @@ class Layout:
         if length > MAX_STEPS:
             raise InputError(
                 f"Time '{times.iloc[self.row.argmax()]}' in column '{roles.time}' lies past the limit of "
-                f"{MAX_STEPS} steps. Count time from each patient's entry, use a coarser step, or set follow_up."
+                f"{MAX_STEPS} steps. Count time from each patient's entry, "
+                "use a coarser step, or set follow_up."
             )
         require_size(len(self.ids), length, len(roles.columns))
         cell = self.patient * MAX_STEPS + self.row

@@ -27,7 +27,12 @@ COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-ARITHMETIC = {ast.Add: torch.add, ast.Sub: torch.sub, ast.Mult: torch.mul, ast.Div: torch.div}
+ARITHMETIC: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
+    ast.Add: torch.add,
+    ast.Sub: torch.sub,
+    ast.Mult: torch.mul,
+    ast.Div: torch.div,
+}
 
 
 def constant(value: float) -> Term:

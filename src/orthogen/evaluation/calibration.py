@@ -115,8 +115,8 @@ def doubly_robust_crps(
         equal = torch.ones(len(values), dtype=torch.float64)
         mean, se = clustered_mean(values, equal, patient)
         _, paired = clustered_mean(values - values[:, :1], equal, patient)
-        rows = zip(samplers, mean.tolist(), se.tolist(), paired.tolist(), strict=True)
-        results.append({name: Score(*numbers) for name, *numbers in rows})
+        figures = zip(samplers, mean.tolist(), se.tolist(), paired.tolist(), strict=True)
+        results.append({name: Score(*numbers) for name, *numbers in figures})
     return results
 
 

@@ -48,7 +48,7 @@ def balance_table(windows: Windows, names: list[str]) -> Table:
         weighted = (weighted_mean(x, after) - weighted_mean(x, before)) / sd
         for name, first, second in zip(names, crude.tolist(), weighted.tolist(), strict=True):
             table.append({"step": step + 1, "feature": name, "before": first, "after": second})
-    return table  # type: ignore[return-value]
+    return table
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -66,6 +66,19 @@ def rows_of(jobs: Sequence[Job], rows: Sequence[Result]) -> list[Result]:
     return list(merged.values())
 
 
+def standard_rows(rows: Sequence[Result]) -> list[Result]:
+    """The rows that belong to the grid: today's recipes, with nothing overridden."""
+    present = {(row["recipe"], row["dataset"]) for row in rows}
+    datasets = {(name, table) for cohort in DATASETS.values() for table, name in cohort.items()}
+    sweeps = [
+        Sweep(r, name, HORIZONS[table])
+        for r in RECIPES
+        for name, table in sorted(datasets)
+        if (r, name) in present
+    ]
+    return rows_of([job for sweep in sweeps for job in sweep.jobs()], rows)
+
+
 def finished_row(job: Job, rows: Sequence[Result], data: str) -> Result | None:
     """The job's row, if it is on the same data and has all the job's learners."""
     wanted = {learner.name for learner in job.learners}

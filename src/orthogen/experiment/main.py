@@ -34,13 +34,14 @@ class SweepWatcher(Callback):
 
 
 def show(result: Result, folder: Path) -> None:
-    reference = next((name for name in ("floor", "baseline") if result.get(name)), None)
+    references = [name for name in ("floor", "baseline") if result.get(name)]
     title = f"{result['dataset']}, {result['backbone']}, tau={result['tau']}, seed={result['seed']}"
-    table = Table("learner", result["metric"], reference or "", "ratio", "recipe", "time", title=title)
-    for name, score in result["scores"].items():
-        compared = [f"{result[reference]:.4g}", f"{score / result[reference]:.2f}"] if reference else ["", ""]
+    compared = [column for name in references for column in (name, "ratio")]
+    table = Table("learner", result["metric"], *compared, "recipe", "time", title=title)
+    for learner, score in result["scores"].items():
+        cells = [x for name in references for x in (f"{result[name]:.4g}", f"{score / result[name]:.2f}")]
         table.add_row(
-            name, f"{score:.4g}", *compared, result["recipe"], f"{result['seconds']['total']:.0f} s"
+            learner, f"{score:.4g}", *cells, result["recipe"], f"{result['seconds']['total']:.0f} s"
         )
     Console(markup=False).print(table)
     if result.get("patients_scored"):

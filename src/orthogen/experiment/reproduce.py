@@ -17,7 +17,7 @@ from orthogen.experiment.grid import (
     SEEDS,
     Sweep,
     finished_row,
-    rows_of,
+    standard_rows,
 )
 from orthogen.experiment.job import Job
 from orthogen.experiment.results import hardware, read_results
@@ -92,20 +92,15 @@ def run_runtime(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
 
 
 def build_tables(results: Path) -> None:
-    rows = read_results(results / "tables")
-    names = {table: {cohort[table] for cohort in DATASETS.values()} for table in HORIZONS}
+    rows = standard_rows(read_results(results / "tables"))
     for table, taus in HORIZONS.items():
-        present = {row["dataset"] for row in rows} & names[table]
-        dataset = DATASETS["mimic" if DATASETS["mimic"][table] in present else "physionet"][table]
-        jobs = [job for recipe in RECIPES for job in Sweep(recipe, dataset, taus).jobs()]
-        write_score_tables(results, table, dataset, taus, rows_of(jobs, rows))
+        has_mimic = any(row["dataset"] == DATASETS["mimic"][table] for row in rows)
+        dataset = DATASETS["mimic" if has_mimic else "physionet"][table]
+        write_score_tables(results, table, dataset, taus, [row for row in rows if row["dataset"] == dataset])
     timings = read_results(results / "runtime")
-    settings = {(row["recipe"], row["dataset"]) for row in timings if row["recipe"] in RECIPES}
-    keys = {job.key for recipe, name in settings for job in Sweep(recipe, name, [3], learner="all").jobs()}
-    write_runtime_table(
-        results,
-        [row for row in timings if row["key"] in keys and len(row["scores"]) == 4 and not row["reused"]],
-    )
+    keys = {row["key"] for row in standard_rows(timings) if row["tau"] == 3}
+    fresh = [row for row in timings if row["key"] in keys and len(row["scores"]) == 4 and not row["reused"]]
+    write_runtime_table(results, fresh)
     print(f"The tables are in {results}.")
 
 

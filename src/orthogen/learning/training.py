@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -264,6 +265,7 @@ def train(module: NetworkModule, runtime: Runtime) -> float:
             max_epochs=module.settings.epochs,
             callbacks=[keeper],
             plugins=[LightningEnvironment()],  # a SLURM job is still one process
+            default_root_dir=os.devnull,  # under SLURM, Lightning would resume from any hpc_ckpt here
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

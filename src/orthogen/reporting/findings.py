@@ -39,7 +39,8 @@ def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]
     if len(imbalance) and imbalance.max() > max(MOST_IMBALANCE, 3 / max(last["effective"], 1) ** 0.5):
         step, feature = imbalance.idxmax()
         found.append(
-            f"Weighting leaves {feature} unbalanced by {imbalance.max():.2f} SD at step {step} of plan '{plan}'."
+            f"Weighting leaves {feature} unbalanced by {imbalance.max():.2f} SD "
+            f"at step {step} of plan '{plan}'."
         )
     return found
 

@@ -94,7 +94,9 @@ def render_report(model: Estimator, question: Question) -> str:
         for y, named in zip(fitted.encoding.outcomes, fitted.thresholds, strict=True)
     ]
     backbone = "Bernoulli" if fitted.encoding.binary else "flow" if fitted.flow else "diffusion"
-    settings = {"model": {"learner": fitted.learner, "backbone": backbone, "seed": fitted.seed}}
+    settings: dict[str, Any] = {
+        "model": {"learner": fitted.learner, "backbone": backbone, "seed": fitted.seed}
+    }
     settings |= {"backbone": asdict(fitted.backbone), **asdict(fitted.settings), "versions": fitted.versions}
     source = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)

@@ -99,7 +99,10 @@ def paired_differences(table: int, taus: Sequence[int], rows: Sequence[Result]) 
                     text = cell_text(gaps.mean() if n else 0, margin, n, digits)
                     line.append(f"**{text}**" if n and abs(gaps.mean()) > margin else text)
                 lines.append(line)
-    caption = "OrthoGen minus another learner, paired by seed: mean ± 95% margin (n). Negative favours OrthoGen; bold excludes 0."
+    caption = (
+        "OrthoGen minus another learner, paired by seed: mean ± 95% margin (n). "
+        "Negative favours OrthoGen; bold excludes 0."
+    )
     return f"\n{caption}\n\n" + markdown(
         ["recipe", "backbone", "against", *(f"tau={tau}" for tau in taus)], lines
     )
@@ -156,5 +159,8 @@ def write_runtime_table(folder: Path, rows: Sequence[Result]) -> None:
                 for c in cells.itertuples()
             ] or [[kind, backbone, "", "", "missing", theirs, ""]]
     header = [*keys, "seconds (n)", "published minutes, T4", "times faster"]
-    caption = "Table 8. One replicate of learner=all at tau=3, with evaluation, alone on the machine and with the cache off."
+    caption = (
+        "Table 8. One replicate of learner=all at tau=3, with evaluation, "
+        "alone on the machine and with the cache off."
+    )
     write_formats(folder / "table8", caption, header, lines, frame)

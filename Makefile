@@ -1,0 +1,78 @@
+PYTHON ?= python3
+VENV ?= .venv
+PY := $(VENV)/bin/python
+READY := $(VENV)/.ready
+
+# Narrow the grid with lists such as TAUS="1 3". RESULTS=outputs/mine starts from no rows.
+RESULTS ?= results
+option = $(if $(2),--$(1) $(2))
+GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tables,$(TABLES)) \
+	$(call option,taus,$(TAUS)) $(call option,seeds,$(SEEDS)) $(call option,backbones,$(BACKBONES)) \
+	$(call option,runtime-recipes,$(RUNTIME_RECIPES)) $(call option,runtime-seeds,$(RUNTIME_SEEDS)) \
+	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
+
+.PHONY: run setup test lint reproduce-tables runtime-table tables studies figures benchmark \
+	benchmark-analyst recovery coverage diagnostics compare patient-plot
+
+run: $(READY)
+	$(PY) run.py dataset=synthetic backbone=dm learner=orthogen tau=3
+
+setup: $(READY)
+
+$(READY): requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install --quiet -r requirements.txt
+	$(PY) -m pip install --quiet --no-deps -e .
+	touch $@
+
+test: $(READY)
+	$(PY) -m pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+reproduce-tables: $(READY)
+	$(PY) scripts/tables.py reproduce $(GRID)
+
+runtime-table: $(READY)
+	$(PY) scripts/tables.py runtime $(GRID)
+
+tables: $(READY)
+	$(PY) scripts/tables.py tables --results $(RESULTS)
+
+studies: $(READY)
+	for name in corruption bias patients ablation ablation_dm; do $(PY) run.py experiment=$$name || exit 1; done
+	$(PY) scripts/figures.py
+
+figures: $(READY)
+	$(PY) scripts/figures.py
+
+patient-plot: $(READY)
+	$(PY) scripts/patient_plot.py
+
+benchmark: $(READY)
+	$(PY) scripts/benchmark.py training
+
+benchmark-analyst: $(READY)
+	$(PY) scripts/benchmark.py analyst
+
+recovery: $(READY)
+	$(PY) scripts/recovery.py
+
+coverage: $(READY)
+	$(PY) scripts/interval_coverage.py
+
+diagnostics: $(READY)
+	$(PY) scripts/diagnostics.py synthetic
+	$(PY) scripts/diagnostics.py icu
+
+.venv-pygformula/.ready:
+	$(PYTHON) -m venv .venv-pygformula
+	.venv-pygformula/bin/python -m pip install --quiet pygformula==1.1.6
+	touch $@
+
+compare: $(READY) .venv-pygformula/.ready
+	$(PY) scripts/compare_pygformula.py .venv-pygformula/bin/python

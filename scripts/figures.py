@@ -1,0 +1,26 @@
+"""Rebuilds the studies' tables and figures from their rows, and the tables that the docs quote."""
+
+import argparse
+from pathlib import Path
+
+from orthogen.experiment.grid import standard_rows
+from orthogen.experiment.results import read_results
+from orthogen.reporting.quotes import refresh_quotes
+from orthogen.reporting.studies import headline_table, study_tables
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    results = parser.parse_args().results
+    tables = study_tables(results / "studies", read_results)
+    tables["headline"] = headline_table(standard_rows(read_results(results / "tables")))
+    tables["runtime"] = (results / "table8.md").read_text(encoding="utf-8").partition("\n\n")[2]
+    for name, table in tables.items():
+        print(f"{name}\n{table}")
+    if results == Path("results"):
+        refresh_quotes([Path("README.md"), *Path("docs").glob("*.md")], tables)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Small settings and data that several test files share."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import orthogen as og
+from orthogen import cli
+from orthogen.benchmarks.base import complete_trajectories
+from orthogen.learning.problem import Cohort, Problem, Runtime
+from orthogen.learning.settings import Settings, TrainerSettings
+from orthogen.nn.flow import FlowSettings
+
+ROOT = Path(__file__).parents[1]
+QUICK_PLANS = {"on": [1, 1], "off": [0, 0]}
+TINY = [
+    "dataset.train=80",
+    "dataset.validation=40",
+    "dataset.test=4",
+    "trainer.epochs=1",
+    "trainer.min_steps=0",
+    "tau=2",
+]
+
+
+def quick_settings(epochs=1):
+    return Settings(trainer=TrainerSettings(epochs=epochs, min_steps=0))
+
+
+def quick_estimator(plans, **options):
+    defaults = {"settings": quick_settings(), "compare": False, "progress": False, "device": "cpu"}
+    return og.Estimator(plans, **defaults | options)
+
+
+def random_trajectories(patients=6, steps=7, outcomes=2, seed=0):
+    rng = np.random.default_rng(seed)
+    x, y = rng.standard_normal((patients, steps, 3)), rng.standard_normal((patients, steps, outcomes))
+    return complete_trajectories(x, y, rng.integers(2, size=(patients, steps - 1)))
+
+
+def make_problem(train, validation, backbone=None, settings=None, device="cpu", **options):
+    options.setdefault("runtime", Runtime(torch.device(device)))
+    cohorts = Cohort.of(train), Cohort.of(validation)
+    return Problem(*cohorts, backbone or FlowSettings(), settings or quick_settings(), **options)
+
+
+def shaken(network, size=0.2):
+    """Heads start at zero, which would hide what depends on them."""
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight += size * torch.randn_like(weight)
+    return network.eval()
+
+
+def command(*arguments):
+    before = sys.argv[:]
+    try:
+        cli.main([str(argument) for argument in arguments])
+    finally:
+        sys.argv[:] = before
+
+
+def failure(capsys, *arguments):
+    """The message of a command that must fail cleanly."""
+    with pytest.raises(SystemExit) as stopped:
+        command(*arguments)
+    message = f"{capsys.readouterr().err}{stopped.value.code}"
+    assert stopped.value.code not in (0, None)
+    assert "Traceback" not in message
+    return message

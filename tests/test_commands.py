@@ -45,6 +45,8 @@ def test_check_shows_counts_and_a_timeline_that_match_the_table(study, capsys, m
         ("patients.csv", "absent.csv", "Cannot read .*absent.csv"),
         ("off:", "on:", "'on' is given twice"),
         ("[0, 0, 0]", "[0, 0", "not valid YAML"),
+        ("[]  #", "[]\ncategorical: [x]  #", "categorical lists 'x'"),
+        ("[0, 0, 0]", "[7]\nstep: -1", "(?s)2 problems.*step must be.*'7' is not a level"),
         ("at: 4", "at: soon", "'at' must be a number"),
         ("at: 4", "at: 6", "cannot start at 6"),
         ("[1, 1, 1]\n  off: [0, 0, 0]", "[1, 2]\n  off: [x]", "(?s)2 problems.*plan 'on'.*plan 'off'"),

@@ -137,8 +137,12 @@ def test_a_blank_is_filled_from_the_past_flagged_and_never_a_label():
 
 def test_text_constant_and_wild_columns_become_tame_numbers():
     ward = np.where(TABLE["patient"] == 0, "Dr Unique", np.where(TABLE["hour"] % 2, " icu", "Ward"))
-    table = with_cell("severity", 1e12).assign(ward=ward, constant=3.0, blank=np.nan)
-    encoding, data = encoded(table, covariates=["severity", "ward", "constant", "blank"])
+    ward[-1] = "ICU."
+    table = with_cell("severity", 1e12).assign(
+        ward=ward, constant=3.0, rare=np.where(TABLE.index == 0, 7.5, np.nan)
+    )
+    encoding, data = encoded(table, covariates=["severity", "ward", "constant", "rare"])
+    assert encoding.covariates[3].centre == 0
     assert encoding.covariates[1].levels == ["Ward", "icu"]
     assert data.covariates.abs().max() < 40 and 0.8 < data.covariates[2:, :, 0].std() < 1.3
     assert not data.covariates[..., 3:5].any()
@@ -197,8 +201,8 @@ def test_a_bad_table_is_refused_by_name(message):
 def test_all_problems_are_listed_at_once():
     table = with_cell("hour", 0, table=with_cell("severity", "high", row=9))
     with pytest.raises(og.InputError) as raised:
-        og.Panel(table, **ROLES | {"static": ["absent"]})
-    assert len(raised.value.messages) == 3
+        og.Panel(table.assign(ward=table["hour"]), **ROLES | {"static": ["absent", "ward"]})
+    assert len(raised.value.messages) == 4
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The `orthogen` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -70,6 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser().parse_args(arguments)
     from orthogen import commands  # after parsing, so that --help need not wait for torch
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         getattr(commands, options.command)(options)
     except OrthoGenError as error:

@@ -1,13 +1,19 @@
 """A study file: the table, how to read it, the plans, and how to fit them."""
 
 import difflib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from orthogen.data.cells import as_labels
+from orthogen.data.limits import MAX_TREATMENT_LEVELS
 from orthogen.data.panel import Panel
+from orthogen.data.reading import read_table
+from orthogen.data.records import column
+from orthogen.data.rules import is_rule, level_of, noted_in_plan, written_plans
 from orthogen.errors import InputError, Problems
 from orthogen.estimator import Estimator
 
@@ -97,8 +103,22 @@ class Study:
         problems.raise_any()
         with problems.noted():
             estimator = Estimator(**{key: options[key] for key in ESTIMATOR_KEYS if key in options})
+        table = path.parent / Path(options["file"]).expanduser()
         with problems.noted():
-            table = path.parent / Path(options["file"]).expanduser()
             panel = Panel(table, **{key: options[key] for key in PANEL_KEYS if key in options})
+        if problems.messages:
+            note_unknown_levels(table, options, problems)
         problems.raise_any()
         return cls(panel, estimator)
+
+
+def note_unknown_levels(table: Path, options: dict[str, Any], problems: Problems) -> None:
+    """The plans' levels can be checked even when the rest of the table has problems."""
+    treatment = options["treatment"]
+    with suppress(InputError):  # what stops this is already among the problems
+        levels = as_labels(column(read_table(table, [treatment]), treatment))[1]
+        for name, steps in written_plans(options["plans"]).items():
+            for text in steps:
+                if 1 < len(levels) <= MAX_TREATMENT_LEVELS and not is_rule(text, levels):
+                    with noted_in_plan(problems, name, text):
+                        level_of(text, levels, treatment)

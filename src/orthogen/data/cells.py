@@ -22,7 +22,7 @@ SWAP_MARKS = str.maketrans(",.", ".,")
 
 def fold(name: object) -> str:
     """A spelling that ignores letter case, padding and Unicode composition."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", " ").casefold().split())
 
 
 def unknown_column(name: str, available: Iterable[object]) -> InputError:
@@ -113,8 +113,8 @@ def as_numbers(cells: pd.Series, decimal: str | None = None) -> Array:
 
 
 def label_key(value: object) -> str:
-    """One spelling for a label, so that 1, 1.0, "1" and True match, as do "On" and " on"."""
-    text = fold(value)
+    """One spelling for a label, so that 1, 1.0, "1" and True match, as do "On" and " on."."""
+    text = fold(value).removesuffix(".")
     if text in ("true", "false"):
         return str(int(TRUTH[text]))
     number = (

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from orthogen.data.cells import label_key
 from orthogen.data.features import Feature, by_first_appearance, recode
 from orthogen.data.limits import MAX_FEATURES
 from orthogen.data.outcomes import Outcome
@@ -100,10 +99,6 @@ class Encoding:
     @property
     def binary(self) -> bool:
         return self.outcomes[0].kind == "binary"
-
-    def level(self, name: object) -> int | None:
-        keys = [label_key(level) for level in self.levels]
-        return keys.index(label_key(name)) if label_key(name) in keys else None
 
     def encode(self, records: Records, steps: int, decisions: np.ndarray | None = None) -> Trajectories:
         """`decisions`, (N,), are steps that count as observed though their treatment is still open."""

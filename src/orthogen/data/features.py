@@ -50,8 +50,10 @@ class Feature:
         if labels is not None:
             common = [c for c in by_first_appearance(seen) if (seen == c).any(1).sum() >= MIN_DISCLOSED]
             return cls(name, [labels[code] for code in common], 0.0, 1.0, math.inf, flagged)
-        if not len(values) or values.min() == values.max():
-            return cls(name, None, float(values[0]) if len(values) else 0.0, 0.0, math.inf, flagged)
+        if (~np.isnan(seen)).any(1).sum() < MIN_DISCLOSED:
+            return cls(name, None, 0.0, 0.0, math.inf, flagged)
+        if values.min() == values.max():
+            return cls(name, None, float(values[0]), 0.0, math.inf, flagged)
         inner = values.clip(*np.quantile(values, [0.01, 0.99]))
         inner = inner if inner.min() < inner.max() else values
         centre, scale = float(inner.mean()), float(inner.std())

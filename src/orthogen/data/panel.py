@@ -92,7 +92,8 @@ def read_study(source: Source, roles: Roles, follow_up: float | None) -> tuple[R
             last = whole.row.max() if follow_up is None else whole.clock.row(follow_up, "follow_up")
             kept = whole.row <= last
             table, late = table[kept], int(np.sum(~kept))
-            whole.select(kept).validate(table, roles)
+            whole.select(kept).require_within_limits(table, roles)
             layout = whole.select(kept)
+            layout.require_no_repeats(table, roles)
     columns = {name: column(table, name) for name in (roles.treatment, *roles.measured) if name in names}
     return read_records(columns, layout, roles, problems), late

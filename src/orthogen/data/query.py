@@ -47,7 +47,9 @@ class Query:
         if not present.any():
             raise InputError(f"No patient has a row at {roles.time} {at}, where the plan would start.")
         table, layout, earlier = table[since <= 0], layout.select(since <= 0), since[since <= 0] < 0
-        layout.validate(table, roles)
+        layout.require_within_limits(table, roles)
+        with problems.noted():
+            layout.require_no_repeats(table, roles)
         columns = {}
         for name in (roles.treatment, *roles.measured):
             read = earlier if name == roles.treatment or roles.is_after(name) else np.ones_like(earlier)

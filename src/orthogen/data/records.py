@@ -54,7 +54,7 @@ class Layout:
     def select(self, rows: np.ndarray) -> "Layout":
         return replace(self, patient=self.patient[rows], row=self.row[rows])
 
-    def validate(self, table: pd.DataFrame, roles: Roles) -> None:
+    def require_within_limits(self, table: pd.DataFrame, roles: Roles) -> None:
         times, length = column(table, roles.time), self.row.max() + 1
         if length > MAX_STEPS:
             raise InputError(
@@ -63,7 +63,9 @@ class Layout:
                 "use a coarser step, or set follow_up."
             )
         require_size(len(self.ids), length, len(roles.columns))
-        cell = self.patient * MAX_STEPS + self.row
+
+    def require_no_repeats(self, table: pd.DataFrame, roles: Roles) -> None:
+        times, cell = column(table, roles.time), self.patient * MAX_STEPS + self.row
         repeated = pd.Series(cell).duplicated().to_numpy()
         if repeated.any():
             first, second = np.flatnonzero(cell == cell[repeated.argmax()])[:2]

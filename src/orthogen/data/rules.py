@@ -3,7 +3,8 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -63,7 +64,7 @@ class Rule:
         if isinstance(node, ast.IfExp):
             test, then, otherwise = self._test(node.test), self._choice(node.body), self._choice(node.orelse)
             return lambda data: torch.where(test(data), then(data), otherwise(data))
-        return constant(level_of(self._word(node), self.encoding))
+        return constant(level_of(self._word(node), self.encoding.levels, self.encoding.roles.treatment))
 
     def _test(self, node: ast.expr) -> Term:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
@@ -129,12 +130,24 @@ class Rule:
         raise InputError(f"'{ast.unparse(node)}' is not a column, a number or a level.")
 
 
-def level_of(name: object, encoding: Encoding) -> int:
-    level = encoding.level(name)
-    if level is None:
-        known = ", ".join(sorted(encoding.levels))
-        raise InputError(f"'{name}' is not a level of '{encoding.roles.treatment}' ({known}).")
-    return level
+def level_of(name: object, levels: list[str], treatment: str) -> int:
+    keys = [label_key(level) for level in levels]
+    if label_key(name) not in keys:
+        raise InputError(f"'{name}' is not a level of '{treatment}' ({', '.join(sorted(levels))}).")
+    return keys.index(label_key(name))
+
+
+def is_rule(text: str, levels: list[str]) -> bool:
+    return label_key(text) not in map(label_key, levels) and bool(re.search(r"\bif\b|[<>=]", text))
+
+
+@contextmanager
+def noted_in_plan(problems: Problems, name: str, text: str) -> Iterator[None]:
+    with problems.noted():
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"In plan '{name}', step \"{text[:80]}\": {error}") from None
 
 
 def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
@@ -155,11 +168,8 @@ def resolve_plan(name: str, written: Sequence[str], encoding: Encoding) -> Plan:
     problems = Problems()
     steps: list[int | Policy] = []
     for text in written:
-        try:
-            is_rule = encoding.level(text) is None and re.search(r"\bif\b|[<>=]", text)
-            steps.append(Rule(text, encoding) if is_rule else level_of(text, encoding))
-        except InputError as error:
-            with problems.noted():
-                raise InputError(f"In plan '{name}', step \"{text[:80]}\": {error}") from None
+        with noted_in_plan(problems, name, text):
+            levels, treatment = encoding.levels, encoding.roles.treatment
+            steps.append(Rule(text, encoding) if is_rule(text, levels) else level_of(text, levels, treatment))
     problems.raise_any()
     return Plan(name, tuple(steps))

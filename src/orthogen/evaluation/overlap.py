@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.trajectories import ahead
 from orthogen.evaluation.windows import Windows, effective_size
 
@@ -31,7 +32,8 @@ def overlap_table(windows: Windows) -> Table:
 def balance_table(windows: Windows, names: list[str]) -> Table:
     """Standardised differences between those who take each step and all who reach it.
 
-    After weighting, the takers carry R_d and those who reach the step carry R_{d-1}.
+    After weighting, the takers carry R_d and those who reach the step carry R_{d-1}. A step
+    whose weights rest on a few rows is left out: its means would be those patients' own values.
     """
     data, table = windows.cohort.data, []
     features = torch.cat([data.past_outcomes, data.covariates], -1)
@@ -40,8 +42,8 @@ def balance_table(windows: Windows, names: list[str]) -> Table:
         reached = ratios[..., step] > 0
         x = features[ahead(reached, -step)].double()
         before, after = ratios[..., step][reached].double(), ratios[..., step + 1][reached].double()
-        if not after.any():
-            break
+        if min(effective_size(before), effective_size(after)) < MIN_DISCLOSED:
+            continue
         sd = x.std(0, correction=0)
         sd = sd.where(sd > 1e-6, torch.inf)
         crude = (weighted_mean(x, (after > 0).double()) - x.mean(0)) / sd

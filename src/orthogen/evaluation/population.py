@@ -135,7 +135,7 @@ def critical_values(covariances: Array, seed: int) -> Array:
 def disclosable(averages: Averages, followers: Followers) -> Averages:
     """Blanks the estimates that rest on so few patients that they could reveal one."""
     few = (followers.patients < MIN_DISCLOSED) | (
-        (followers.followers > 0) & (followers.followers < MIN_DISCLOSED)
+        (followers.followers > 0) & (followers.effective < MIN_DISCLOSED)
     )
     hidden = np.where(few, np.nan, 1.0)[:, None]
     covariance = averages.covariance * hidden[..., None] * hidden[..., None, :]

@@ -88,7 +88,7 @@ def corruption(rows: Sequence[Result], figure: Figure) -> str:
             label=name,
         )
     axes.axhline(1, color="black", linestyle="--")
-    axes.set_xticks(range(len(scores)), ["\n".join(key) for key in scores.index])
+    axes.set_xticks(range(len(scores)), ["\n".join(key) for key in scores.index], fontsize=8)
     axes.set(ylabel="score / floor", xlabel="wrong nuisance, and backbone")
     if {"pi", "orthogen"} <= set(table):
         removed = 1 - (table["orthogen"] - 1) / (table["pi"] - 1)
@@ -155,8 +155,9 @@ def recorded_table(study: Result) -> str:
         if rows
         else ""
     )
-    skipped = ("format", "rows", "cases", "flags")
-    rest = "; ".join(f"{key.replace('_', ' ')}: {x}" for key, x in study.items() if key not in skipped)
+    skipped = ("format", "rows", "cases", "flags", "seconds")
+    figures = pd.json_normalize({key: x for key, x in study.items() if key not in skipped}, sep=", ").iloc[0]
+    rest = "; ".join(f"{key.replace('_', ' ')}: {x}" for key, x in figures.items())
     flags = "".join(f"- {flag}\n" for flag in study.get("flags", []))
     return f"{table}{flags}\n{rest[0].upper()}{rest[1:]}.\n"
 

@@ -6,9 +6,8 @@ from itertools import product
 
 from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
+from orthogen.reporting.tables import BACKBONES, RECIPES
 
-RECIPES = ("tuned", "paper")
-BACKBONES = ("nf", "dm")
 SEEDS = (0, 1, 2, 3, 4)
 HORIZONS = {2: (1, 2, 3, 4, 5), 3: (1, 2, 3, 4, 5), 4: (1, 3, 5)}
 DATASETS = {

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -12,8 +11,8 @@ from matplotlib.ticker import NullFormatter
 from orthogen.reporting.benchmark_plots import COLOURS
 from orthogen.reporting.formats import markdown
 from orthogen.reporting.rankings import ranking
+from orthogen.reporting.tables import Result
 
-Result = dict[str, Any]
 CORRUPTIONS = {
     (True, False): "outcome",
     (False, True): "propensity",

@@ -39,6 +39,29 @@ def test_parallel_learners_fit_each_nuisance_once(tmp_path):
     assert len(fits) == 9 and set(fits.values()) == {1} and len(list(folder.glob("*/result.json"))) == 4
 
 
+def test_horizons_and_backbones_share_the_propensity_and_score_as_if_alone(tmp_path):
+    sweep = [*IN_PROCESS, "learner=iptw", "tau=1,2", "backbone=nf,dm", "seed=100,101"]
+    command(*sweep, "out=shared", "record=shared_rows")
+    command(*sweep, "cache=false", "record=alone_rows")
+    fits = Counter(
+        name for path in tmp_path.glob("shared/*/curves.csv") for name in pd.read_csv(path)["model"]
+    )
+    assert fits["propensity/fold 0"] == 2  # one per seed
+    shared, alone = (
+        [row["scores"] for row in read_results(tmp_path / n)] for n in ("shared_rows", "alone_rows")
+    )
+    assert shared == alone and len(shared) == 8
+
+
+@pytest.mark.parametrize(
+    "swept", ["dataset.steps=6,7", "encoder.width=8,16", "trainer.learning_rate=1e-3,1e-2"]
+)
+def test_other_patients_or_settings_get_their_own_propensity(tmp_path, swept):
+    others = [argument for argument in IN_PROCESS if not argument.startswith(swept.partition("=")[0] + "=")]
+    command(*others, "learner=iptw", swept, "record=rows")
+    assert [row["reused"] for row in read_results(tmp_path / "rows")] == [False, False]
+
+
 def test_a_killed_sweep_resumes_with_the_scores_of_an_unbroken_one(tmp_path):
     seeds = "seed=range(6)"
     sweep = subprocess.Popen([*RUN, seeds, "record=rows"], start_new_session=True)

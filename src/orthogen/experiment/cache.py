@@ -1,5 +1,6 @@
 """Finished work on disk, keyed by its settings, its data and the code that made it."""
 
+import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from orthogen.data.trajectories import Trajectories
 from orthogen.experiment.schema import PACKAGE
 from orthogen.files import atomic, cache_folder, digest, file_digest
 from orthogen.learning.problem import State
@@ -27,6 +29,13 @@ def code_digest(components: Iterable[Any]) -> str:
         kind = getattr(component, "func", type(component))  # a backbone may be a partial
         files.add(Path(inspect.getfile(kind)))
     return digest([torch.__version__, sorted(map(file_digest, files))])
+
+
+def content_digest(data: Trajectories) -> str:
+    """Of all that a model can see of these patients."""
+    parts = {name: part for name, part in vars(data).items() if name != "state"}
+    tensors = {name: torch.as_tensor(part).contiguous().clone() for name, part in parts.items()}
+    return hashlib.sha256(save(tensors)).hexdigest()
 
 
 class Cache:

@@ -1,18 +1,26 @@
 """One replicate: build the data, fit the learners, and score them on the test patients."""
 
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from orthogen.benchmarks.base import Benchmark
 from orthogen.benchmarks.scoring import Scorer
-from orthogen.experiment.cache import Cache, code_digest
+from orthogen.experiment.cache import Cache, code_digest, content_digest
 from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
 from orthogen.learning.fit import fit
-from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.problem import Runtime
+from orthogen.learning.nuisances import PROPENSITY, Nuisances
+from orthogen.learning.problem import Runtime, State
 from orthogen.reporting.benchmark_plots import plot_samples
+
+
+def propensity_key(job: Job, benchmark: Benchmark) -> list[object]:
+    """The propensity knows no horizon and no backbone, so jobs with the same patients share it."""
+    patients = [content_digest(data) for data in (benchmark.train, benchmark.validation)]
+    return [patients, job.seed, asdict(job.settings), code_digest([])]
 
 
 def run_replicate(job: Job, runtime: Runtime, folder: Path, use_cache: bool) -> Result:
@@ -25,7 +33,13 @@ def run_replicate(job: Job, runtime: Runtime, folder: Path, use_cache: bool) -> 
         for learner, options in zip(job.learners, job.described["learner"].values(), strict=True)
         if not type(learner).__module__.startswith("orthogen.")
     }
-    runtime = replace(runtime, remember=lambda name, fit: cache.weights([name, identity.get(name)], fit))
+    propensities = Cache([propensity_key(job, benchmark), runtime.device.type], use_cache)
+
+    def remember(name: str, fit: Callable[[], State]) -> State:
+        store = propensities if name.startswith(PROPENSITY) else cache
+        return store.weights([name, identity.get(name)], fit)
+
+    runtime = replace(runtime, remember=remember)
 
     start = time.perf_counter()
     nuisances = Nuisances(job.problem(benchmark, runtime))
@@ -53,4 +67,4 @@ def run_replicate(job: Job, runtime: Runtime, folder: Path, use_cache: bool) -> 
         result["mean_ratio"] = [round(r, 4) for r in ratios[cohort.data.origins(job.tau)].mean(0).tolist()]
     seconds = {"fit": fitted - start, "evaluate": time.perf_counter() - fitted}
     plot_samples(samples, scorer.truth).savefig(folder / "distributions.png", dpi=110)
-    return result | {"seconds": seconds, "reused": cache.hits > 0}
+    return result | {"seconds": seconds, "reused": cache.hits + propensities.hits > 0}

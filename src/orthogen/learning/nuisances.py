@@ -17,6 +17,7 @@ from orthogen.nn.laws import Law
 from orthogen.seeds import derive_seed
 
 Network = TypeVar("Network", bound=nn.Module)
+PROPENSITY = "propensity/fold"  # how the titles of its models begin
 
 
 def paired_noise(rows: int, draws: int, outcomes: int, generator: torch.Generator) -> Tensor:
@@ -46,7 +47,7 @@ class Nuisances:
         return cohort, problem.fold_of[usable]
 
     def propensity(self, fold: int) -> PropensityNetwork:
-        problem, title = self.problem, f"propensity/fold {fold}"
+        problem, title = self.problem, f"{PROPENSITY} {fold}"
         return self.fitted(
             title,
             lambda: PropensityNetwork(problem.shape, problem.settings.encoder),

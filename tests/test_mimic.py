@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,32 @@ def test_the_hourly_table_reads_the_same_from_other_formats(store, tmp_path, suf
     table, path = mimic.read_store(store).sample(frac=1, random_state=0), tmp_path / f"hourly{suffix}"
     table.to_csv(path, index=False) if suffix == ".csv" else table.to_parquet(path)
     assert mimic.MimicSemi(path=str(path)).fingerprint() == mimic.MimicSemi(path=str(store)).fingerprint()
+
+
+def test_genders_may_be_spelt_out(store, tmp_path):
+    table = mimic.read_store(store)
+    table["gender"] = table["gender"].map({"F": "female", "M": "Male "})
+    table.to_csv(path := tmp_path / "hourly.csv", index=False)
+    assert mimic.MimicSemi(path=str(path)).stays().male[:3].tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("icustay_id", "", "'icustay_id' must be given, and is not at line 9."),
+        ("hours_in", "", "'hours_in' must be a whole number, and is not at line 9 (stay 1)."),
+        ("hours_in", "2.5", "'hours_in' must be a whole number, and is not at line 9 (stay 1)."),
+        ("hours_in", "1", "'hours_in' must be given once per stay, and is not at line 9 (stay 1)."),
+        ("vent", "2", "'vent' must be 0 or 1, and is not at line 9 (stay 1)."),
+        ("gender", "U", "'gender' must be F or M, and is not at line 9 (stay 1)."),
+    ],
+)
+def test_a_row_that_cannot_be_placed_or_read_is_named_not_dropped(store, tmp_path, column, value, message):
+    table = mimic.read_store(store).head(30).astype(object)
+    table.loc[7, column] = value
+    table.to_csv(path := tmp_path / "hourly.csv", index=False)
+    with pytest.raises(InputError, match=re.escape(message)):
+        mimic.read_hourly(path)
 
 
 @pytest.mark.parametrize("dataset", ["mimic_semi", "mimic_real"])

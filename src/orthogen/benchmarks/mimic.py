@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orthogen.benchmarks.icu import HOURS, IcuDataset, RealWorld, SemiSynthetic, Stays
-from orthogen.data.cells import as_numbers, find_column
+from orthogen.data.cells import as_numbers, find_column, place
 from orthogen.data.reading import read_table
 from orthogen.errors import InputError
 from orthogen.files import file_digest
@@ -32,6 +32,7 @@ OUTCOME = "diastolic blood pressure"
 MEASURED = [*COVARIATES, OUTCOME]
 STAY, HOUR = "icustay_id", "hours_in"
 COLUMNS = [STAY, HOUR, *MEASURED, "vent", "age", "gender"]
+MALE = {"F": 0.0, "FEMALE": 0.0, "M": 1.0, "MALE": 1.0}
 OLDEST = 90  # MIMIC-III stores ages over 89 as about 300
 HOW_TO_GET = (
     "MIMIC-III needs credentials from physionet.org. Run MIMIC-Extract on it, and name the "
@@ -61,15 +62,20 @@ def read_hourly(path: Path) -> pd.DataFrame:
     columns = {name: table[find_column(table, name)] for name in COLUMNS}
     gender = columns.pop("gender").astype("string").str.strip().str.upper()
     hourly = pd.DataFrame({name: as_numbers(cells) for name, cells in columns.items()}, table.index)
-    hourly["male"] = gender.map({"F": 0.0, "M": 1.0}).astype(float)
+    hourly["male"] = gender.map(MALE).astype(float)
     for name, wrong, rule in (
+        (STAY, hourly[STAY].isna(), "given"),
+        (HOUR, hourly[HOUR] % 1 != 0, "a whole number"),
         ("gender", hourly["male"].isna(), "F or M"),
         ("vent", ~hourly["vent"].isin([0, 1]), "0 or 1"),
-        (HOUR, hourly.duplicated([STAY, HOUR]) | hourly[HOUR].isna(), "given once per stay"),
+        (HOUR, hourly.duplicated([STAY, HOUR]), "given once per stay"),
     ):
         if wrong.any():
-            stay = hourly[STAY][wrong].iloc[0]
-            raise InputError(f"In {path}, '{name}' must be {rule}, and is not for stay {stay:.0f}.")
+            first = int(wrong.to_numpy().argmax())
+            stay = "" if name == STAY else f" (stay {hourly[STAY].iloc[first]:.0f})"
+            raise InputError(
+                f"In {path}, '{name}' must be {rule}, and is not at {place(hourly, first)}{stay}."
+            )
     return hourly.sort_values([STAY, HOUR], ignore_index=True)
 
 

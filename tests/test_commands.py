@@ -57,6 +57,16 @@ def test_a_bad_study_gets_a_message(study, capsys, old, new, message):
     assert re.search(message, failure(capsys, "check", study))
 
 
+def test_a_study_pasted_with_no_break_spaces_reads_as_a_typed_one(study, capsys):
+    capsys.readouterr()
+    command("check", study)
+    typed = capsys.readouterr().out
+    pasted = study.read_text().replace(": ", ":\xa0").replace("\n  ", "\n\xa0\xa0")
+    study.write_text(pasted, encoding="utf-8")
+    command("check", study)
+    assert capsys.readouterr().out == typed and "plan 'on'" in typed
+
+
 def test_predict_matches_the_library_and_writes_no_formula(model, saved, new_table, tmp_path, capsys):
     table = new_table.query("patient < 2").assign(patient=lambda t: t["patient"].map({0: "=1+1", 1: "007"}))
     table.to_csv(path := tmp_path / "new.csv", index=False)

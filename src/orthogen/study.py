@@ -1,6 +1,7 @@
 """A study file: the table, how to read it, the plans, and how to fit them."""
 
 import difflib
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,13 @@ PANEL_KEYS = (
 )
 ESTIMATOR_KEYS = ("plans", "learner", "backbone", "seed", "thresholds", "at", "compare")
 NAME_LISTS = ("outcome", "after_treatment", "covariates", "static", "categorical")
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
+LAYOUT_SPACES = re.compile(rb"(?m)(^|:)( |%b)+" % NO_BREAK_SPACE)
+
+
+def with_plain_spaces(text: bytes) -> bytes:
+    """Text pasted from a page indents with no-break spaces, which YAML takes for letters."""
+    return LAYOUT_SPACES.sub(lambda spaces: spaces[0].replace(NO_BREAK_SPACE, b" "), text)
 
 
 class StudyLoader(yaml.BaseLoader):
@@ -78,7 +86,7 @@ class Study:
     def read(cls, path: Path) -> "Study":
         """The table's path is relative to the study file."""
         try:
-            written = yaml.load(path.read_bytes(), StudyLoader)
+            written = yaml.load(with_plain_spaces(path.read_bytes()), StudyLoader)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         except yaml.YAMLError as error:

@@ -1,7 +1,7 @@
 """One job: a composed config, turned into plain objects and into the key of its work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from hydra import compose, initialize_config_dir
@@ -82,6 +82,11 @@ class Job:
         """Jobs with one key compute the same from the same data, whichever learners they ask for."""
         settings = {name: self.described[name] for name in COMPUTATION}
         return digest([METHOD_VERSION, self.tau, self.seed, settings])
+
+    @property
+    def propensity_key(self) -> str:
+        """The propensity knows no horizon and no backbone, so jobs that differ only in those share this."""
+        return digest([METHOD_VERSION, self.seed, asdict(self.settings)])
 
     @property
     def title(self) -> str:

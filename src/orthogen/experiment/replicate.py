@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from orthogen.benchmarks.base import Benchmark
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.experiment.cache import Cache, code_digest, content_digest
 from orthogen.experiment.job import Job
@@ -15,12 +14,6 @@ from orthogen.learning.fit import fit
 from orthogen.learning.nuisances import PROPENSITY, Nuisances
 from orthogen.learning.problem import Runtime, State
 from orthogen.reporting.benchmark_plots import plot_samples
-
-
-def propensity_key(job: Job, benchmark: Benchmark) -> list[object]:
-    """The propensity knows no horizon and no backbone, so jobs with the same patients share it."""
-    patients = [content_digest(data) for data in (benchmark.train, benchmark.validation)]
-    return [patients, job.seed, asdict(job.settings), code_digest([])]
 
 
 def run_replicate(job: Job, runtime: Runtime, folder: Path, use_cache: bool) -> Result:
@@ -33,7 +26,8 @@ def run_replicate(job: Job, runtime: Runtime, folder: Path, use_cache: bool) -> 
         for learner, options in zip(job.learners, job.described["learner"].values(), strict=True)
         if not type(learner).__module__.startswith("orthogen.")
     }
-    propensities = Cache([propensity_key(job, benchmark), runtime.device.type], use_cache)
+    patients = [content_digest(split) for split in (benchmark.train, benchmark.validation)]
+    propensities = Cache([job.propensity_key, patients, code_digest([]), runtime.device.type], use_cache)
 
     def remember(name: str, fit: Callable[[], State]) -> State:
         store = propensities if name.startswith(PROPENSITY) else cache

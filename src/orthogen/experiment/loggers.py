@@ -1,6 +1,8 @@
 """Where training curves and final scores go. Only settings and aggregates reach a logger."""
 
 import csv
+import os
+import re
 from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any, Protocol
@@ -32,10 +34,22 @@ class CsvLogger:
         self.file.close()
 
 
+def without_paths(settings: Any) -> Any:
+    """A user's own component may take a file under any key."""
+    if isinstance(settings, dict):
+        return {key: without_paths(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [without_paths(value) for value in settings]
+    is_text = isinstance(settings, str)
+    is_path = is_text and (re.search(r"[/\\]", settings) or os.path.isfile(settings))  # noqa: PTH113
+    return "(a path)" if isinstance(settings, os.PathLike) or is_path else settings
+
+
 class WandbLogger:
-    """One Weights & Biases run per job, without the console, command line, code or git state."""
+    """One Weights & Biases run per job, without the console, command line, code, git state or paths."""
 
     def __init__(self, folder: Path, title: str, settings: dict[str, Any], **options: Any) -> None:
+        os.environ["WANDB_ERROR_REPORTING"] = "false"  # it has no setting, and a traceback holds paths
         try:
             import wandb
         except ImportError as error:
@@ -43,6 +57,9 @@ class WandbLogger:
         private = wandb.Settings(
             console="off",
             host="orthogen",
+            program="orthogen",
+            program_relpath="orthogen",
+            program_abspath="orthogen",
             disable_git=True,
             disable_code=True,
             save_code=False,
@@ -53,7 +70,12 @@ class WandbLogger:
             x_save_requirements=False,
         )
         self.run = wandb.init(
-            dir=folder, name=title, config=settings, settings=private, reinit="create_new", **options
+            dir=folder,
+            name=title,
+            config=without_paths(settings),
+            settings=private,
+            reinit="create_new",
+            **options,
         )
 
     def log(self, epoch: Epoch) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 
 PATIENTS_SHOWN = 4
@@ -14,19 +15,28 @@ COLOURS = {"pi": "#0072B2", "ra": "#56B4E9", "iptw": "#E69F00", "orthogen": "#D5
 
 
 def plot_samples(samples: Mapping[str, Array], truth: Array) -> Figure:
-    """The first test patients' predicted distributions, against oracle draws or the one outcome."""
+    """The first test patients' predicted distributions, against oracle draws.
+
+    Real patients have one outcome each, which is theirs alone. They are pooled into one panel.
+    """
+    pooled = truth.shape[1] == 1
+    if pooled:
+        truth = truth.reshape(1, -1, truth.shape[2])
+        samples = {name: x.reshape(1, -1, x.shape[2]) for name, x in samples.items()}
     patients, outcomes = min(PATIENTS_SHOWN, len(truth)), truth.shape[2]
-    figure = Figure((3 * patients, 2.2 * outcomes + 0.6), layout="constrained")
+    figure = Figure((3 * max(patients, 2), 2.2 * outcomes + 0.6), layout="constrained")
     for (j, i), axes in np.ndenumerate(figure.subplots(outcomes, patients, squeeze=False)):
-        pooled = np.concatenate([truth[i, :, j], *(x[i, :, j] for x in samples.values())])
-        bins = np.histogram_bin_edges(pooled, 20, tuple(np.quantile(pooled, [0.001, 0.999])))
-        if truth.shape[1] > 1:
-            axes.hist(truth[i, :, j], bins, density=True, color="0.8", histtype="stepfilled", label="true")
-        else:
-            axes.axvline(truth[i, 0, j], color="black", label="observed")
+        drawn = np.concatenate([truth[i, :, j], *(x[i, :, j] for x in samples.values())])
+        bins = np.histogram_bin_edges(drawn, 20, tuple(np.quantile(drawn, [0.001, 0.999])))
+        counts = np.histogram(truth[i, :, j], bins)[0]
+        density = counts / (truth.shape[1] * np.diff(bins))
+        if pooled:
+            density[counts < MIN_DISCLOSED] = 0
+        axes.stairs(density, bins, fill=True, color="0.8", label="observed" if pooled else "true")
         for name, x in samples.items():
             axes.hist(x[i, :, j], bins, density=True, histtype="step", color=COLOURS.get(name), label=name)
-        axes.set(yticks=[], xlabel=f"outcome {j + 1}, standardised", title=f"patient {i + 1}" * (j == 0))
+        title = "all scored patients" if pooled else f"patient {i + 1}"
+        axes.set(yticks=[], xlabel=f"outcome {j + 1}, standardised", title=title if j == 0 else "")
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
     return figure

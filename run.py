@@ -1,6 +1,8 @@
 """Runs one experiment, or a sweep with -m. See README.md."""
 
-from orthogen.experiment.main import main
+import sys
+
+from orthogen.cli import main
 
 if __name__ == "__main__":
-    main()
+    main(["run", *sys.argv[1:]])

@@ -1,6 +1,9 @@
 """Runs the grid, times the replicates, or builds the tables. See the Makefile."""
 
-from orthogen.experiment.reproduce import main
+from orthogen.stopping import stoppable
 
 if __name__ == "__main__":
-    main()
+    with stoppable():
+        from orthogen.experiment.reproduce import main  # slow, so Ctrl-C may well come now
+
+        main()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orthogen.errors import OrthoGenError
+from orthogen.stopping import stoppable
 
 
 def parser() -> argparse.ArgumentParser:
@@ -62,7 +63,11 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    with stoppable():
+        dispatch(list(sys.argv[1:] if arguments is None else arguments))
+
+
+def dispatch(arguments: list[str]) -> None:
     if arguments[:1] == ["run"]:
         from orthogen.experiment.main import main as run
 
@@ -81,5 +86,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stderr.close()
     except OSError as error:
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror}.")
-    except KeyboardInterrupt:
-        sys.exit(130)

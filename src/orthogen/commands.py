@@ -14,9 +14,9 @@ from orthogen.data.outcomes import choose_outcome
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator, load
 from orthogen.evaluation.audit import DROPOUT_NOTE, Audit, timeline
-from orthogen.files import write_text
+from orthogen.files import require_no_input, require_writable, write_text
 from orthogen.reporting.report import Question, render_report
-from orthogen.storage.folder import require_free
+from orthogen.storage.folder import REPORT, model_files, require_free
 from orthogen.study import Study
 
 FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -49,6 +49,8 @@ def check(options: Namespace) -> None:
 def fit(options: Namespace) -> None:
     require_free(options.out, options.overwrite)
     study = Study.read(options.study)
+    for replaced in (*model_files(options.out), options.out / REPORT):
+        require_no_input(replaced, study.files)
     model = study.estimator.fit(study.panel)
     model.save(options.out, options.overwrite)
     for plan in model.plans:
@@ -87,13 +89,16 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def require_new(path: Path | None, overwrite: bool) -> None:
-    if path is not None and path.exists() and not overwrite:
+def require_output(path: Path, overwrite: bool, inputs: list[Path]) -> None:
+    require_writable(path)
+    if path.is_file() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+    require_no_input(path, inputs)
 
 
 def predict(options: Namespace) -> None:
-    require_new(options.out, options.overwrite)
+    if options.out is not None:
+        require_output(options.out, options.overwrite, [options.table, *model_files(options.model)])
     model, tables = load(options.model), []
     spelling = {"decimal": options.decimal, "date_order": options.date_order}
     for plan in options.plan or model.plans:
@@ -117,11 +122,11 @@ def predict(options: Namespace) -> None:
 
 
 def report(options: Namespace) -> None:
-    require_new(options.out, options.overwrite)
     model = load(options.model)
-    panel = None if options.study is None else Study.read(options.study).panel
-    path = options.out or options.model / "report.html"
-    write_text(
-        path, render_report(model, Question(options.at, thresholds(options, model), options.force, panel))
-    )
+    study = None if options.study is None else Study.read(options.study)
+    path = options.out or options.model / REPORT
+    inputs = model_files(options.model) + (study.files if study else [])
+    require_output(path, options.overwrite or options.out is None, inputs)
+    question = Question(options.at, thresholds(options, model), options.force, study.panel if study else None)
+    write_text(path, render_report(model, question))
     print(f"Wrote {path}")

@@ -81,6 +81,7 @@ def typed(key: str, value: Any) -> Any:
 class Study:
     panel: Panel
     estimator: Estimator
+    files: list[Path]
 
     @classmethod
     def read(cls, path: Path) -> "Study":
@@ -117,7 +118,7 @@ class Study:
         if problems.messages:
             note_unknown_levels(table, options, problems)
         problems.raise_any()
-        return cls(panel, estimator)
+        return cls(panel, estimator, [path, table])
 
 
 def note_unknown_levels(table: Path, options: dict[str, Any], problems: Problems) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,19 @@ from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
 from orthogen.experiment.runner import run_job
 from orthogen.experiment.schema import CONFIGS
+from orthogen.reaper import reaping
 
 FAILURE = "failure.txt"
 
 
 class SweepWatcher(Callback):
-    """Remembers the sweep's folder, where failed jobs leave a note."""
+    """Remembers the sweep's folder, where failed jobs leave a note, and sees that no worker outlives it."""
 
     folder: Path | None = None
+    until_exit = ExitStack()
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepWatcher.until_exit.enter_context(reaping())
         SweepWatcher.folder = folder = Path(config.hydra.sweep.dir)
         for note in folder.glob(f"*/{FAILURE}"):
             note.unlink()
@@ -80,7 +84,8 @@ def task(config: DictConfig) -> None:
 def main() -> None:
     """Reads Hydra's arguments from the command line."""
     SweepWatcher.folder = None
-    hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
+    with SweepWatcher.until_exit:
+        hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
     if SweepWatcher.folder is not None:
         print(f"Saved in {SweepWatcher.folder}")
         notes = [note.read_text("utf-8") for note in sorted(SweepWatcher.folder.glob(f"*/{FAILURE}"))]

@@ -23,12 +23,14 @@ from orthogen.experiment.job import Job
 from orthogen.experiment.results import hardware, read_results
 from orthogen.experiment.schema import workers
 from orthogen.learning.problem import choose_device, torch_threads
+from orthogen.reaper import reaping
 from orthogen.reporting.tables import write_runtime_table, write_score_tables
 
 
 def launch(arguments: Sequence[str]) -> bool:
     """Runs Hydra in a process of its own, and says whether every job succeeded."""
-    return subprocess.run([sys.executable, "-m", "orthogen", "run", *arguments]).returncode == 0
+    with reaping():
+        return subprocess.run([sys.executable, "-m", "orthogen", "run", *arguments]).returncode == 0
 
 
 def available(options: argparse.Namespace) -> dict[int, str]:

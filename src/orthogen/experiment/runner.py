@@ -17,7 +17,7 @@ from orthogen.experiment.loggers import Logger
 from orthogen.experiment.replicate import run_replicate
 from orthogen.experiment.results import RESULT_FORMAT, Result, commit, hardware, read_results, write_result
 from orthogen.experiment.tasks import run_bias, run_search
-from orthogen.files import digest, write_text
+from orthogen.files import digest, require_writable, write_text
 from orthogen.learning import METHOD_VERSION
 from orthogen.learning.problem import Epoch, Runtime, choose_device, torch_threads
 from orthogen.progress import show_progress
@@ -50,6 +50,8 @@ def run_job(job: Job, config: DictConfig, folder: Path, in_sweep: bool) -> Resul
         raise InputError(f"task must be one of {', '.join(TASKS)}, not '{config.task}'.")
     if config.threads < 1:
         raise InputError(f"threads must be at least 1, not {config.threads}.")
+    if config.record:
+        require_writable(Path(config.record) / "row.json")
     data = job.dataset.fingerprint()
     if config.record and config.cache and config.task == "replicate" and not config.label:
         row = finished_row(job, read_results(Path(config.record)), data)

@@ -1,12 +1,9 @@
 """Runs Lightning on one network: batches of whole patients, EMA, patience and best weights."""
 
-import logging
 import math
 import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -18,6 +15,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from orthogen.errors import InputError, TrainingError
+from orthogen.learning.lightning import CallersSignals, quiet_lightning
 from orthogen.learning.problem import Epoch, Runtime, seeded
 from orthogen.learning.settings import TrainerSettings
 from orthogen.learning.soap import Soap
@@ -240,30 +238,15 @@ class BestWeights(Callback):
         return loss
 
 
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        try:
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
-
-
 def train(module: NetworkModule, runtime: Runtime) -> float:
     """Leaves the best weights in the network, in evaluation mode. Returns their validation loss."""
     keeper, device = BestWeights(module, runtime), runtime.device
-    with quiet_lightning(), torch.enable_grad():
+    with quiet_lightning(), CallersSignals() as signals, torch.enable_grad():
         trainer = Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=module.settings.epochs,
-            callbacks=[keeper],
+            callbacks=[signals, keeper],
             plugins=[LightningEnvironment()],  # a SLURM job is still one process
             default_root_dir=os.devnull,  # under SLURM, Lightning would resume from any hpc_ckpt here
             logger=False,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,18 +10,24 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from orthogen.errors import InputError
-from orthogen.files import atomic, digest, write_text
+from orthogen.files import atomic, digest, require_writable, write_text
 from orthogen.storage.codec import decode, encode
 
 MODEL_FORMAT = 1
 MANIFEST = "model.json"
+REPORT = "report.html"
 Content = TypeVar("Content")
 
 
+def model_files(folder: Path) -> list[Path]:
+    return [folder / MANIFEST, *folder.glob("tensors-????????????????.safetensors")]
+
+
 def require_free(folder: Path, overwrite: bool) -> None:
-    blocking = next(path for path in (folder, *folder.resolve().parents) if path.exists())
-    if not blocking.is_dir():
-        raise InputError(f"{blocking} is a file. A model is saved as a folder.")
+    """Refuses a folder that a save would fail in, or whose model it would replace unasked."""
+    if os.path.isfile(folder):  # noqa: PTH113 (Path.is_file raises where it may not look)
+        raise InputError(f"{folder} is a file. A model is saved as a folder.")
+    require_writable(folder / MANIFEST)
     if (folder / MANIFEST).exists() and not overwrite:
         raise InputError(f"{folder} already holds a model. Choose another folder, or ask to overwrite it.")
 
@@ -35,15 +42,19 @@ def write_folder(folder: Path, content: Any, overwrite: bool) -> None:
     body, packed = encode(content, tensors), save(tensors)
     name = tensors_name(packed)
     manifest = {"format": MODEL_FORMAT, "tensors": name, "checksum": digest(body), "model": body}
+    old = model_files(folder)
+    replacing = (folder / MANIFEST).exists()
     try:
-        with atomic(folder / name) as temporary:
+        with atomic(folder / name, like=old[-1]) as temporary:
             temporary.write_bytes(packed)
         write_text(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
     except OSError as error:
         raise InputError(f"Cannot save to {folder}: {error.strerror or error}.") from error
-    for old in folder.glob("tensors-????????????????.safetensors"):
-        if old.name != name:
-            old.unlink()
+    if replacing:
+        (folder / REPORT).unlink(missing_ok=True)  # it describes the model that is gone
+    for path in old:
+        if path.name not in (MANIFEST, name):
+            path.unlink()
 
 
 def read_folder(folder: Path, kind: type[Content]) -> Content:

@@ -12,8 +12,9 @@ from joblib import Parallel, delayed
 import orthogen as og
 from orthogen.answers.estimate import Z, contrast
 from orthogen.benchmarks.clinics import ROLES, Clinic
-from orthogen.evaluation.evidence import averages_at, study_windows
+from orthogen.evaluation.evidence import study_windows
 from orthogen.evaluation.population import Followers
+from orthogen.evaluation.survey import Survey
 from orthogen.experiment.cache import Cache, code_digest
 from orthogen.experiment.results import record_study
 from orthogen.experiment.schema import workers
@@ -48,14 +49,15 @@ def one_study(seed: int) -> list[dict[str, object]]:
     torch.set_num_threads(1)
     table, settings = CLINIC.table(PATIENTS, np.random.default_rng([seed, 1])), og.Settings()
     request = Request(og.Estimator(PLANS).plans, "pi", FlowSettings(), settings, seed, (), None, False)
-    design = request.design(og.Panel(table, **ROLES))[0]
+    design = request.design(og.Panel(table, **ROLES))
     windows, y = study_windows(design, request.nuisances(design, Runtime())), design.encoding.outcomes[0]
-    averages = averages_at(windows, 0, [y.cut(THRESHOLD)])
-    followers = Followers.of(windows, [torch.zeros_like(w.origins) for w in windows])
+    survey = Survey(windows, {})
+    (averages,) = survey.averages(0, [y.cut(THRESHOLD)], [survey.everyone])
+    followers = Followers.of(windows, [torch.zeros_like(w.origins) for w in windows], survey.everyone)
     capped = any((w.ratios[..., -1] > (settings.method.ratio_cap or np.inf)).any() for w in windows)
     rows = [["followers", name, *numbers] for name, numbers in crude_effects(table).items()]
     for statistic, (name, unit) in enumerate({"mean": y.scale, "risk": 1.0}.items()):
-        numbers = contrast(averages, followers, 0, statistic, np.array([1, -1]), name == "risk")
+        numbers = contrast(averages, followers, 0, statistic, np.array([1, -1]), float(name == "risk"))
         rows.append(["doubly robust", name, *(None if np.isnan(x) else unit * x for x in numbers)])
     return [
         dict(zip(("method", "effect", "estimate", "se", "capped"), [*row, capped], strict=True))

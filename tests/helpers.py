@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy.special import expit
 
 import orthogen as og
 from orthogen import cli
@@ -33,6 +35,35 @@ def quick_settings(epochs=1):
 def quick_estimator(plans, **options):
     defaults = {"settings": quick_settings(), "compare": False, "progress": False, "device": "cpu"}
     return og.Estimator(plans, **defaults | options)
+
+
+PLAIN = {
+    "id": "id",
+    "time": "t",
+    "treatment": "A",
+    "outcome": "Y",
+    "covariates": ["L"],
+    "after_treatment": ["Y"],
+}
+
+
+def plain_table(outcome, patients=1500, steps=3, seed=100, must_treat=None):
+    """L is new at every step and drives A. `outcome` maps a step's rows and a generator to Y."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"id": np.arange(patients).repeat(steps), "t": np.tile(np.arange(steps), patients)})
+    table["L"] = rng.standard_normal(len(table))
+    table["M"] = rng.standard_normal(len(table))
+    treated = rng.random(len(table)) < expit(0.5 * table["L"])
+    table["A"] = 1 * (treated if must_treat is None else treated | must_treat(table))
+    return table.assign(Y=outcome(table, rng))
+
+
+def plain_panel(table, **changes):
+    return og.Panel(table, **PLAIN | changes)
+
+
+def linear_outcome(table, rng):
+    return table["L"] - table["A"] + rng.standard_normal(len(table))
 
 
 def random_trajectories(patients=6, steps=7, outcomes=2, seed=0):

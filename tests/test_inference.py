@@ -12,7 +12,7 @@ from orthogen.benchmarks.clinics import ROLES, Clinic
 from orthogen.data.plans import Plan
 from orthogen.evaluation import windows as windows_module
 from orthogen.evaluation.calibration import calibration, doubly_robust_crps, expected_distance
-from orthogen.evaluation.population import critical_values, influence_values, population_averages
+from orthogen.evaluation.population import Group, critical_values, influence_values, population_averages
 from orthogen.evaluation.windows import Windows
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Cohort
@@ -31,7 +31,7 @@ def windows():
 def test_running_sums_equal_plain_means_and_clustered_covariances(windows, monkeypatch):
     monkeypatch.setattr(windows_module, "ROWS_PER_BLOCK", 5 * 1000)
     cuts = torch.tensor([0.5, -0.5]).double()
-    averages = population_averages(windows, 0, cuts.tolist(), 7)
+    (averages,) = population_averages(windows, 0, cuts.tolist(), 7, [Group.everyone(windows)])
     blocks = [
         [influence_values(w.select(slice(1000 * k, 1000 * k + 1000)), 0, cuts, 7 + k) for k in (0, 1)]
         for w in windows

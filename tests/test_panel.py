@@ -249,7 +249,7 @@ PREVIOUS = TABLE.groupby("patient").shift()
             ~TABLE["severity"].between(-0.5, 0.5, "left") & TABLE["frail"],
         ),
         (
-            "1 if drug == 1 else 1 if `y` - 2 * severity > 70 and hour >= 2 else 0",
+            "1 if not missing(drug) and drug == 1 else 1 if `y` - 2 * severity > 70 and hour >= 2 else 0",
             (PREVIOUS["drug"] == 1) | TABLE.eval("y - 2 * severity > 70 and hour >= 2"),
         ),
     ],

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 import orthogen as og
 from orthogen.benchmarks.clinics import ROLES
+from orthogen.reporting.report import Question, render_report
 from orthogen.storage import folder as folder_module
 
 
@@ -78,7 +79,7 @@ def edit(path, old, new):
         (lambda f: (f / "model.json").write_text("{"), "damaged"),
         (lambda f: (f / "model.json").write_text("[]"), "damaged"),
         (lambda f: edit(f / "model.json", b'"seed": 0', b'"seed": 1'), "damaged.*checksum"),
-        (lambda f: edit(f / "model.json", b'"format": 1', b'"format": 2'), "newer OrthoGen"),
+        (lambda f: edit(f / "model.json", b'"format": 2', b'"format": 3'), "newer OrthoGen"),
         (lambda f: next(f.glob("*.safetensors")).unlink(), "damaged"),
         (lambda f: edit(next(f.glob("*.safetensors")), b"\0\0\0\0\0\0\0\0", b"\1" * 8), "damaged.*checksum"),
     ],
@@ -95,3 +96,24 @@ def test_a_model_of_format_1_still_opens_and_gives_its_answers(tmp_path):
     risks = model.predict(folder / "new.csv", "on").prob(below=65)
     assert risks.tolist() == pytest.approx(expected["risks"], abs=1e-4)
     assert model.average("on").estimate == pytest.approx(expected["average"])
+
+
+@pytest.mark.parametrize("name", ["model_1_binary_pi", "model_1_dates_whole_rule", "model_1_two_outcomes_dm"])
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_every_kind_of_format_1_model_gives_the_answers_that_it_gave(name, saved_again, tmp_path):
+    folder = ROOT / "tests" / "formats" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    model = og.load(folder)
+    if saved_again:
+        model.save(tmp_path)
+        model = og.load(tmp_path)
+    draws = model.predict(folder / "new.csv", "on", 3, at=1, whole_history=True).samples
+    assert draws == pytest.approx(np.array(expected["draws"]), abs=1e-3)
+    for question, estimate, se in expected["stored"]:
+        answer = model.average("on", **question)
+        assert (answer.estimate, answer.se) == pytest.approx((estimate, se))
+    assert model.cdf("on", outcome="y")["estimate"].tolist() == pytest.approx(expected["cdf"])
+    question, estimate = expected["recomputed"]
+    panel = og.Panel(folder / "patients.csv", **ROLES | expected["roles"])
+    assert model.average("on", **question, panel=panel).estimate == pytest.approx(estimate, abs=1e-3)
+    assert "<img" in render_report(model, Question())

@@ -37,12 +37,21 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--draws", type=int, default=2000)
     predict.add_argument("--decimal", choices=[".", ","])
     predict.add_argument("--date-order", choices=["dmy", "mdy"])
+    predict.add_argument("--entry", help="with dates, the column that says when each patient entered")
+    predict.add_argument(
+        "--whole-history", action="store_true", help="with dates: each patient's first row is their entry"
+    )
     predict.add_argument("--out", type=Path, help="by default standard output")
 
     report = commands.add_parser("report", help="write one HTML page of answers and diagnostics")
     report.add_argument("model", type=Path)
     report.add_argument(
         "--study", type=Path, help="the study file, for a threshold that the model did not store"
+    )
+    report.add_argument(
+        "--among",
+        choices=["everyone", "supported"],
+        help="whom the answers are about; by default the study's",
     )
     report.add_argument("--out", type=Path, help="by default report.html in the model's folder")
 

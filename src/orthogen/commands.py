@@ -13,8 +13,9 @@ from orthogen.benchmarks.examples import write_example
 from orthogen.data.outcomes import choose_outcome
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator, load
-from orthogen.evaluation.audit import DROPOUT_NOTE, Audit, timeline
+from orthogen.evaluation.audit import DROPOUT_NOTE
 from orthogen.files import require_no_input, require_writable, write_text
+from orthogen.reporting.check import check_study
 from orthogen.reporting.report import Question, render_report
 from orthogen.storage.folder import REPORT, model_files, require_free
 from orthogen.study import Study
@@ -28,22 +29,9 @@ def example(options: Namespace) -> None:
     print(f"Wrote study.yaml, patients.csv and new.csv. Next: orthogen check {folder / 'study.yaml'}")
 
 
-def section(title: str, entries: Mapping[str, object]) -> None:
-    width = max(map(len, entries))
-    print(title, *(f"  {key:<{width}}  {value}" for key, value in entries.items()), sep="\n", end="\n\n")
-
-
 def check(options: Namespace) -> None:
     study = Study.read(options.study)
-    design = study.estimator.check(study.panel)
-    audit = Audit.of(study.panel, design)
-    section("Columns", audit.columns)
-    section("Cohort", audit.cohort)
-    for name, steps in study.estimator.plans.items():
-        followers = {"patients who follow, by step": ", ".join(map(str, audit.followers[name]))}
-        section(f"Plan '{name}' ({', '.join(steps)}): windows", audit.windows[name] | followers)
-    print("How the timing was read", *timeline(study.panel, design), sep="\n  ", end="\n\n")
-    print(f"No problems found. {DROPOUT_NOTE}")
+    print(check_study(study.estimator, study.panel))
 
 
 def fit(options: Namespace) -> None:
@@ -51,12 +39,12 @@ def fit(options: Namespace) -> None:
     study = Study.read(options.study)
     for replaced in (*model_files(options.out), options.out / REPORT):
         require_no_input(replaced, study.files)
+    study.estimator.check(study.panel)
     model = study.estimator.fit(study.panel)
     model.save(options.out, options.overwrite)
     for plan in model.plans:
         for outcome in model.fitted.encoding.outcomes:
-            estimate = model.average(plan, outcome=outcome.name)
-            print(f"{estimate.question}: {estimate.text}. {estimate.reason}".rstrip())
+            print(model.average(plan, outcome=outcome.name).summary)
     print(f"{DROPOUT_NOTE}\nSaved in {options.out}. Next: orthogen report {options.out}")
 
 
@@ -100,10 +88,10 @@ def predict(options: Namespace) -> None:
     if options.out is not None:
         require_output(options.out, options.overwrite, [options.table, *model_files(options.model)])
     model, tables = load(options.model), []
-    spelling = {"decimal": options.decimal, "date_order": options.date_order}
+    reading = {key: getattr(options, key) for key in ("decimal", "date_order", "entry", "whole_history")}
     for plan in options.plan or model.plans:
         prediction = model.predict(
-            options.table, plan, options.draws, options.at, force=options.force, **spelling
+            options.table, plan, options.draws, options.at, force=options.force, **reading
         )
         tables.append(prediction_table(prediction, thresholds(options, model), options.quantiles))
     table = pd.concat(tables, ignore_index=True).map(as_text).rename(columns=as_text)
@@ -127,6 +115,8 @@ def report(options: Namespace) -> None:
     path = options.out or options.model / REPORT
     inputs = model_files(options.model) + (study.files if study else [])
     require_output(path, options.overwrite or options.out is None, inputs)
-    question = Question(options.at, thresholds(options, model), options.force, study.panel if study else None)
+    question = Question(
+        options.at, thresholds(options, model), options.force, study.panel if study else None, options.among
+    )
     write_text(path, render_report(model, question))
     print(f"Wrote {path}")

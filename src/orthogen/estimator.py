@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -11,19 +12,20 @@ from typing import Any
 import pandas as pd
 
 from orthogen.answers.estimate import Estimate
-from orthogen.answers.patients import predict_patients
+from orthogen.answers.patients import predict_patients, saved_support
 from orthogen.answers.population import At, Population
 from orthogen.answers.prediction import Prediction
+from orthogen.answers.standing import choose_among
 from orthogen.data.design import Design
 from orthogen.data.outcomes import choose_outcome, choose_threshold
 from orthogen.data.panel import Panel
-from orthogen.data.query import Query
+from orthogen.data.query import Query, Reading
 from orthogen.data.records import Source
 from orthogen.data.rules import written_plans
 from orthogen.errors import InputError
 from orthogen.evaluation.calibration import Calibration
-from orthogen.evaluation.evidence import averages_at, study_windows
-from orthogen.evaluation.population import Averages
+from orthogen.evaluation.evidence import study_windows
+from orthogen.evaluation.survey import Survey
 from orthogen.fitting import Request, Thresholds, fit_study
 from orthogen.learning.problem import Runtime, choose_device, torch_threads
 from orthogen.learning.settings import Settings
@@ -53,7 +55,9 @@ class Estimator:
         backbone: `nf` or `dm`, or the settings of one.
         seed: Fixes the split, the training and the draws.
         thresholds: Values whose population risks a saved model should keep; by outcome if a mapping.
-        at: The decision time of population answers and reports, unless they name another.
+        at: The decision time of population answers and reports, unless they name another. By default,
+            the first at which the plans can start.
+        among: Whom they are about, unless they say otherwise: `everyone`, or the `supported` patients.
         compare: Whether to fit the other learners too, for `compare_learners`.
         settings: The recipe; by default `tuned`.
         device: `auto` takes a GPU when there is one.
@@ -69,6 +73,7 @@ class Estimator:
         *,
         thresholds: Thresholds = (),
         at: float | None = None,
+        among: str = "everyone",
         compare: bool = True,
         settings: Settings | None = None,
         device: str = "auto",
@@ -85,11 +90,20 @@ class Estimator:
             raise InputError("An Estimator always cross-fits, so method.folds must be at least 2.")
         seed = whole_number("seed", seed, 0)
         self._request = Request(
-            written_plans(plans), learner, replace(backbone), settings, seed, thresholds, at, compare
+            written_plans(plans),
+            learner,
+            replace(backbone),
+            settings,
+            seed,
+            thresholds,
+            at,
+            compare,
+            choose_among(among),
         )
         self._device, self._progress = choose_device(device), progress
         self._model: FittedModel | None = None
         self._design: Design | None = None
+        self._recognised: tuple[Panel, Design] | None = None
 
     @property
     def plans(self) -> dict[str, list[str]]:
@@ -103,12 +117,19 @@ class Estimator:
         return self._model
 
     def check(self, panel: Panel) -> Design:
-        """Raises every problem that would stop `fit`, without training anything."""
-        return self._request.design(panel)[0]
+        """Raises every problem that would stop `fit` or leave a plan without followers, and fits nothing."""
+        design = self._request.design(panel)
+        self._request.require_followers(design)
+        return design
+
+    def decisions(self, design: Design) -> dict[str, int]:
+        """For each plan, the step of the `design` that population answers describe by default."""
+        return self._request.decisions(design)
 
     def fit(self, panel: Panel) -> "Estimator":
         with torch_threads(1), show_progress(self._progress, QUIET_SECONDS) as listen:
             self._model, self._design = fit_study(self._request, panel, Runtime(self._device, listen))
+        self._recognised = None
         return self
 
     def predict(
@@ -122,11 +143,13 @@ class Estimator:
         force: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
+        entry: str | None = None,
+        whole_history: bool = False,
     ) -> Prediction:
         """Each patient's distribution of the outcome, if `plan` starts with the treatment of row `at`.
 
         Args:
-            data: Long like the training table, with as little as one row per patient.
+            data: Long like the training table, with each patient's rows so far.
             plan: A fitted plan's name.
             draws: Samples per patient.
             at: By default each patient's last row, or the one after it when every time-varying
@@ -135,9 +158,11 @@ class Estimator:
             force: Gives numbers also for patients for whom the data do not support the plan.
             decimal: As for `Panel`, if this table differs from the training one.
             date_order: Likewise.
+            entry: With dates, the column that says when each patient entered; by default the panel's.
+            whole_history: With dates, states that each patient's first row is their entry.
         """
         model, plan, draws = self.fitted, self._plan(plan), whole_number("draws", draws, 1)
-        query = Query.of(data, model.encoding, at, decimal=decimal, date_order=date_order)
+        query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
         seed = model.seed if seed is None else whole_number("seed", seed, 0)
         with torch_threads(1):
             return predict_patients(model, query, plan, draws, seed, force, self._device)
@@ -150,6 +175,7 @@ class Estimator:
         below: float | None = None,
         above: float | None = None,
         outcome: str | None = None,
+        among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
     ) -> Estimate:
@@ -157,15 +183,20 @@ class Estimator:
 
         Args:
             plan: A fitted plan's name.
-            at: The decision time, or "all" to pool them. By default the Estimator's, or the first.
+            at: The decision time, or "all" to pool them. By default the Estimator's.
             below: Asks for P(Y < below).
             above: Asks for P(Y > above).
             outcome: Which, if there are several.
+            among: "supported" leaves out those who lack support for the plan, where they are too many
+                to answer for "everyone". By default the Estimator's.
             force: Gives the estimate also where the data do not support it.
             panel: The training panel. A loaded model needs it for a threshold that it did not store.
+                Any other panel is refused.
         """
         threshold = choose_threshold(below, above)
-        return self._population(panel).estimate([self._plan(plan)], self._at(at), threshold, outcome, force)
+        return self._population(panel, among).estimate(
+            [self._plan(plan)], self._at(at), threshold, outcome, force
+        )
 
     def effect(
         self,
@@ -176,12 +207,13 @@ class Estimator:
         below: float | None = None,
         above: float | None = None,
         outcome: str | None = None,
+        among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
     ) -> Estimate:
-        """The `average` under `plan` minus that under `reference`."""
+        """The `average` under `plan` minus that under `reference`, for the same patients."""
         plans, threshold = [self._plan(plan), self._plan(reference)], choose_threshold(below, above)
-        return self._population(panel).estimate(plans, self._at(at), threshold, outcome, force)
+        return self._population(panel, among).estimate(plans, self._at(at), threshold, outcome, force)
 
     def cdf(
         self,
@@ -189,11 +221,12 @@ class Estimator:
         at: At = None,
         *,
         outcome: str | None = None,
+        among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
     ) -> pd.DataFrame:
         """P(Y < c) in the population on a grid of c, with a band that covers the whole grid at 95%."""
-        return self._population(panel).cdf(self._plan(plan), self._at(at), outcome, force)
+        return self._population(panel, among).cdf(self._plan(plan), self._at(at), outcome, force)
 
     def overlap(self, plan: str) -> pd.DataFrame:
         """By step: windows and patients that follow, effective size, mean ratio, and share clipped."""
@@ -236,28 +269,27 @@ class Estimator:
     def _at(self, at: At) -> At:
         return self.fitted.question_time if at is None else at
 
-    def _population(self, panel: Panel | None) -> Population:
+    def _population(self, panel: Panel | None, among: str | None) -> Population:
+        design = self._design if panel is None else self._recognise(panel)
+        survey = None if design is None else partial(self._survey, design)
+        return Population(self.fitted, choose_among(self.fitted.among if among is None else among), survey)
+
+    def _recognise(self, panel: Panel) -> Design:
+        if (
+            self._recognised is None or self._recognised[0] is not panel
+        ):  # a report asks with the same panel many times
+            model = self.fitted
+            design = Design.recognised(
+                panel, self._request.plans, model.seed, model.encoding, model.fingerprint
+            )
+            self._recognised = panel, design
+        return self._recognised[1]
+
+    def _survey(self, design: Design) -> Survey:
         model = self.fitted
-
-        def recompute(outcome: int, cuts: list[float]) -> Averages:
-            design = self._design if panel is None else Design.of(panel, self._request.plans, model.seed)
-            if design is None:
-                raise InputError(
-                    "A saved model keeps averages only at its grid and at the thresholds named when it was "
-                    "fitted, and not where they rest on very few patients. Pass the training data as panel=."
-                )
-            if design.fingerprint() != model.fingerprint:
-                raise InputError(
-                    "panel= must be the panel that the model was fitted to, and this one differs."
-                )
-            runtime = Runtime(self._device, remember=lambda title, fit: model.networks[title])
-            with torch_threads(1):
-                return averages_at(
-                    study_windows(design, self._request.nuisances(design, runtime)), outcome, cuts
-                )
-
-        taus = {name: len(plan.steps) for name, plan in model.plans.items()}
-        return Population(model.encoding, taus, model.evidence.followers, model.evidence.averages, recompute)
+        runtime = Runtime(self._device, remember=lambda title, fit: model.networks[title])
+        windows = study_windows(design, self._request.nuisances(design, runtime))
+        return Survey(windows, {plan: saved_support(model, plan, self._device) for plan in model.plans})
 
 
 def load(folder: str | PathLike[str], device: str = "auto") -> Estimator:
@@ -272,6 +304,7 @@ def load(folder: str | PathLike[str], device: str = "auto") -> Estimator:
             y.name: named for y, named in zip(model.encoding.outcomes, model.thresholds, strict=True)
         },
         at=model.question_time,
+        among=model.among,
         settings=model.settings,
         device=device,
     )

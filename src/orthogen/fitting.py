@@ -7,14 +7,17 @@ from importlib.metadata import version
 
 import numpy as np
 
-from orthogen.answers.verdicts import require_possible
+from orthogen.answers.verdicts import require_start
 from orthogen.data.design import STOP, TRAIN, Design
+from orthogen.data.encoding import Encoding
 from orthogen.data.outcomes import choose_outcome, choose_threshold
 from orthogen.data.panel import Panel
-from orthogen.errors import InputError, Problems
+from orthogen.data.starts import first_decision, require_followers
+from orthogen.errors import Problems
 from orthogen.evaluation.audit import Audit
-from orthogen.evaluation.evidence import gather_evidence, has_followers
-from orthogen.evaluation.support import Support, count_followers, fit_follow_chance
+from orthogen.evaluation.evidence import gather_evidence, has_followers, study_windows
+from orthogen.evaluation.short_histories import ShortHistories
+from orthogen.evaluation.shortfall import fit_support
 from orthogen.learning.fit import fit
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Cohort, Problem, Runtime
@@ -40,11 +43,33 @@ class Request:
     thresholds: Thresholds
     at: float | None
     compare: bool
+    among: str = "everyone"
 
-    def design(self, panel: Panel) -> tuple[Design, list[list[float]]]:
-        """Checks the request against the data. Returns the design, and the thresholds per outcome."""
-        design, problems = Design.of(panel, self.plans, self.seed), Problems()
-        encoding = design.encoding
+    def design(self, panel: Panel) -> Design:
+        """Checks the request against the data."""
+        design = Design.of(panel, self.plans, self.seed)
+        problems = Problems()
+        with problems.noted():
+            self.named_thresholds(design.encoding)
+        with problems.noted():
+            self.decisions(design)
+        if not any(plan.followed(design.data)[..., -1].any() for plan in design.plans.values()):
+            with problems.noted():
+                self.require_followers(design)
+        for name, plan in design.plans.items():
+            follows = plan.followed(design.data)[..., -1].any(1)
+            in_both_parts = all(follows[design.part == part].any() for part in (TRAIN, STOP))
+            if not LEARNERS[self.learner].uses_continuation and not in_both_parts:
+                problems.messages.append(
+                    f"Only {int(follows.sum())} patients follow plan '{name}' to its end, too few for "
+                    f"the learner '{self.learner}', which uses no others. Try a shorter plan."
+                )
+        problems.raise_any()
+        return design
+
+    def named_thresholds(self, encoding: Encoding) -> list[list[float]]:
+        """By outcome."""
+        problems = Problems()
         named: list[list[float]] = [[] for _ in encoding.outcomes]
         given = self.thresholds
         by_name = given if isinstance(given, Mapping) else {y.name: given for y in encoding.outcomes}
@@ -54,21 +79,31 @@ class Request:
                 for value in listed:
                     choose_threshold(value, None)
                 named[choose_outcome(encoding.outcomes, name)] = [float(value) for value in listed]
-        for name, plan in design.plans.items():
-            with problems.noted():
-                if self.at is not None:
-                    step = np.array([encoding.timing.step_of(self.at)])
-                    require_possible(encoding, name, plan.tau, step, past_follow_up=False)
-                follows = plan.followed(design.data)[..., -1].any(1)
-                if not LEARNERS[self.learner].uses_continuation and not all(
-                    follows[design.part == part].any() for part in (TRAIN, STOP)
-                ):
-                    raise InputError(
-                        f"Only {int(follows.sum())} patients follow plan '{name}' to its end, too few for "
-                        f"the learner '{self.learner}', which uses no others. Try a shorter plan."
-                    )
         problems.raise_any()
-        return design, named
+        return named
+
+    def decisions(self, design: Design) -> dict[str, int]:
+        """For each plan, the step that `check`, `fit` and the report describe."""
+        problems = Problems()
+        plans = design.plans.values()
+        steps = {}
+        for plan in plans:
+            with problems.noted():
+                if self.at is None:
+                    steps[plan.name] = first_decision([p for p in plans if p.tau == plan.tau], design.data)
+                else:
+                    steps[plan.name] = step = design.encoding.timing.step_of(self.at)
+                    starts = plan.origins(design.data).any(0).nonzero()[:, 0].tolist()
+                    require_start(design.encoding, plan.name, plan.tau, step, starts)
+        problems.raise_any()
+        return steps
+
+    def require_followers(self, design: Design) -> None:
+        problems = Problems()
+        for name, step in self.decisions(design).items():
+            with problems.noted():
+                require_followers(design.plans[name], design.data, step, design.encoding)
+        problems.raise_any()
 
     def nuisances(self, design: Design, runtime: Runtime) -> Nuisances:
         train, stop = (Cohort.of(design.data.select(design.part == part)) for part in (TRAIN, STOP))
@@ -76,25 +111,35 @@ class Request:
 
 
 def fit_study(request: Request, panel: Panel, runtime: Runtime) -> tuple[FittedModel, Design]:
-    design, thresholds = request.design(panel)
-    audit, nuisances = Audit.of(panel, design), request.nuisances(design, runtime)
-    plans, supports, samplers, spare = {}, {}, {}, set()
-    for name, plan in design.plans.items():
+    design = request.design(panel)
+    thresholds = request.named_thresholds(design.encoding)
+    decisions = request.decisions(design)
+    nuisances = request.nuisances(design, runtime)
+    windows = study_windows(design, nuisances)
+    short_histories = ShortHistories(design, panel.records)
+    plans = {}
+    supports = {}
+    samplers = {}
+    spare = set()
+    for (name, plan), whole in zip(design.plans.items(), windows, strict=True):
         others = [x for x in LEARNERS.values() if x.uses_continuation or has_followers(nuisances, plan)]
         learners = [LEARNERS[request.learner], *(others if request.compare else [])]
         predictors = {x.name: fit(nuisances.problem, plan, x, nuisances) for x in learners}
         samplers[name] = {learner: predictor.sample for learner, predictor in predictors.items()}
-        laws = [
-            title
-            for title, network in nuisances.networks.items()
-            if network in predictors[request.learner].laws
-        ]
+        own = predictors[request.learner]
+        laws = [title for title, network in nuisances.networks.items() if network in own.laws]
         spare |= {f"{name}/{learner}" for learner in LEARNERS} - set(laws)
-        plans[name] = FittedPlan(request.plans[name], laws, count_followers(plan, design.data))
-        supports[name] = Support(
-            fit_follow_chance(nuisances, plan), plans[name].counts, audit.followers[name][-1]
+        supports[name] = support = fit_support(design, whole)
+        plans[name] = FittedPlan(
+            steps=request.plans[name],
+            laws=laws,
+            counts=support.counts,
+            decision=decisions[name],
+            least_chance=support.least_chance,
+            barriers=support.barriers,
+            steps_needed=short_histories.steps_needed(own),
         )
-    evidence = gather_evidence(design, audit, nuisances, supports, samplers, thresholds)
+    evidence = gather_evidence(design, Audit.of(panel, design), windows, supports, samplers, thresholds)
     backbone = request.backbone
     model = FittedModel(
         learner=request.learner,
@@ -107,6 +152,7 @@ def fit_study(request: Request, panel: Panel, runtime: Runtime) -> tuple[FittedM
         plans=plans,
         thresholds=thresholds,
         question_time=request.at,
+        among=request.among,
         evidence=evidence,
         networks={
             title: dict(net.state_dict()) for title, net in nuisances.networks.items() if title not in spare

@@ -12,7 +12,7 @@ from scipy.stats import gaussian_kde
 from orthogen.answers.population import At
 from orthogen.data.outcomes import choose_outcome
 from orthogen.data.panel import Panel
-from orthogen.data.query import Query
+from orthogen.data.query import Query, Reading
 from orthogen.data.records import Source, column, load, read_ids
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator
@@ -43,10 +43,14 @@ def patient(
     below: float | None = None,
     outcome: str | None = None,
     force: bool = False,
+    entry: str | None = None,
+    whole_history: bool = False,
 ) -> Figure:
     """One patient's history, and the predicted distribution of the outcome under each plan."""
     encoding = model.fitted.encoding
-    roles, j = encoding.roles, choose_outcome(encoding.outcomes, outcome)
+    reading = Reading(entry=entry, whole_history=whole_history)
+    roles = reading.roles(encoding.roles)
+    j = choose_outcome(encoding.outcomes, outcome)
     name, table = encoding.outcomes[j].name, load(data, roles)
     ids, index = read_ids(column(table, roles.id))
     table = table[(ids.astype(str) == str(id))[index]]
@@ -54,7 +58,7 @@ def patient(
         raise InputError(f"Column '{roles.id}' has no patient '{id}'.")
     figure = new_figure((8.5, 4))
     history, law = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    records = Query.of(table, encoding, at).records
+    records = Query.of(table, encoding, at, reading).records
     times = [encoding.timing.clock.time(row) for row in range(records.exists.shape[1])]
     history.plot(times, records.values[name][0], "o-", color="black", markersize=4)
     levels = records.labels[roles.treatment]
@@ -70,7 +74,8 @@ def patient(
             )
     names = list(plans or model.plans)
     for k, plan in enumerate(names):
-        p, tint = model.predict(table, plan, 4000, at, force=force), colour(model, str(plan))
+        p = model.predict(table, plan, 4000, at, force=force, entry=entry, whole_history=whole_history)
+        tint = colour(model, str(plan))
         y = p.samples[0, :, j]
         if np.isnan(y).any():
             law.plot([], [], color=tint, label=plain(f"{plan}: withheld"))
@@ -107,19 +112,22 @@ def cdfs(
     at: At = None,
     *,
     outcome: str | None = None,
+    among: str | None = None,
     force: bool = False,
     panel: Panel | None = None,
 ) -> Figure:
     """The population's counterfactual CDF under each plan, with its simultaneous 95% band."""
-    figure = new_figure((6.5, 3.6))
+    figure = new_figure((6.5, 3.6 + 0.2 * len(model.plans)))
     axes = figure.subplots()
     for plan in model.plans:
-        table, tint = model.cdf(plan, at, outcome=outcome, force=force, panel=panel), colour(model, plan)
-        label = plain(plan) + ": withheld" * bool(table["estimate"].isna().all())
+        table = model.cdf(plan, at, outcome=outcome, among=among, force=force, panel=panel)
+        tint = colour(model, plan)
+        basis = "{patients} patients, {followers} followers, effective {effective:.0f}".format(**table.attrs)
+        label = f"{plain(plan)}: {'withheld' if table['estimate'].isna().all() else basis}"
         axes.plot(table.index, table["estimate"], ".-", color=tint, label=label)
         axes.fill_between(table.index, table["lower"], table["upper"], color=tint, alpha=0.2, linewidth=0)
     axes.set(xlabel=plain(table.index.name), ylabel="share of patients", ylim=(0, 1))
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", frameon=False)
     return figure
 
 

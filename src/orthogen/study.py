@@ -28,9 +28,24 @@ PANEL_KEYS = (
     "follow_up",
     "decimal",
     "date_order",
+    "numeric",
+    "entry",
+    "outcome_kind",
+    "final",
+    "absorbing",
 )
-ESTIMATOR_KEYS = ("plans", "learner", "backbone", "seed", "thresholds", "at", "compare")
-NAME_LISTS = ("outcome", "after_treatment", "covariates", "static", "categorical")
+ESTIMATOR_KEYS = ("plans", "learner", "backbone", "seed", "thresholds", "at", "among", "compare")
+NAME_LISTS = (
+    "outcome",
+    "after_treatment",
+    "covariates",
+    "static",
+    "categorical",
+    "numeric",
+    "final",
+    "absorbing",
+)
+TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 LAYOUT_SPACES = re.compile(rb"(?m)(^|:)( |%b)+" % NO_BREAK_SPACE)
 
@@ -65,11 +80,15 @@ def typed(key: str, value: Any) -> Any:
         if key in ("seed", "thresholds", "at", "follow_up"):
             return number(value)
         if key == "compare":
-            return {"true": True, "yes": True, "false": False, "no": False}[value.lower()]
+            return TRUTH[value.lower()]
     except (ValueError, KeyError, AttributeError):
         raise InputError(
             f"'{key}' must be {'true or false' if key == 'compare' else 'a number'}, not {value!r}."
         ) from None
+    if key == "final" and isinstance(value, str):
+        return TRUTH.get(value.lower(), value)
+    if key == "outcome_kind" and isinstance(value, dict):
+        return value
     if key != "plans" and not isinstance(value, str | list if key in NAME_LISTS else str):
         raise InputError(
             f"'{key}' must be {'a list of columns' if key in NAME_LISTS else 'one name'}, not {value!r}."

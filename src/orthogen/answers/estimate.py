@@ -1,7 +1,6 @@
-"""Population estimates with their intervals, and the rules for withholding them."""
+"""Population estimates with their intervals."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -9,11 +8,10 @@ import numpy as np
 
 from orthogen.evaluation.audit import DROPOUT_NOTE
 from orthogen.evaluation.population import Averages, Followers
+from orthogen.evaluation.support import UNSEEN_EVENTS
 from orthogen.evaluation.windows import LEAST_EFFECTIVE_PATIENTS
 
 Z = NormalDist().inv_cdf(0.975)
-MOST_UNSUPPORTED = 0.15
-UNSEEN_EVENTS = 3.0  # the rule of three: no event in n patients still allows a risk of 3 / n
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,11 @@ class Estimate:
 
     Attributes:
         question: What was estimated, in words.
-        patients: The population: those observed at the decision.
-        effective: The effective number of followers, of the plan that has fewest.
+        patients: How many it is about: those observed at the decision, or the supported among them.
+        population: Who they are, in words.
+        followers: Those who follow the plan from that decision; of two plans, the fewer.
+        effective: What the weights leave of the followers; of two plans, the smaller.
+        basis: The followers and effective size of each plan, in words.
         reason: Why the data do not support the answer, or "" if they do.
     """
 
@@ -35,7 +36,10 @@ class Estimate:
     decision_time: float | None
     outcome_time: float | None
     patients: int
+    population: str
+    followers: int
     effective: float
+    basis: str
     reason: str
     note: str = DROPOUT_NOTE
 
@@ -45,45 +49,43 @@ class Estimate:
 
     @property
     def text(self) -> str:
+        """The numbers alone."""
         if math.isnan(self.estimate):
             return "withheld"
         digits = max(0, 1 - math.floor(math.log10(self.se))) if self.se > 0 else 3
         interval = f"{self.lower:.{digits}f} to {self.upper:.{digits}f}" if self.se >= 0 else "withheld"
         return f"{self.estimate:.{digits}f} (95% interval {interval})"
 
+    @property
+    def summary(self) -> str:
+        """The question, the numbers, and what they rest on."""
+        return f"{self.question}: {self.text}. For {self.population}; {self.basis}. {self.reason}".rstrip()
+
     def __repr__(self) -> str:
-        return f"{self.question}: {self.text}. {self.reason + ' ' if self.reason else ''}{self.note}"
-
-
-def doubts(followers: Followers, slot: int, plans: Mapping[str, int]) -> str:
-    """Why the data cannot support these plans from this origin, or ""."""
-    found = []
-    for name, p in plans.items():
-        effective, unsupported = followers.effective[slot, p], followers.unsupported[slot, p]
-        if effective < LEAST_EFFECTIVE_PATIENTS:
-            found.append(
-                f"Plan '{name}' has {followers.followers[slot, p]:.0f} followers and an effective sample "
-                f"size of {effective:.0f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
-            )
-        elif unsupported > MOST_UNSUPPORTED:
-            found.append(
-                f"For {unsupported:.0%} of these patients, hardly anyone like them follows plan '{name}'."
-            )
-    return " ".join(found)
+        return f"{self.summary} {self.note}"
 
 
 def contrast(
-    averages: Averages, followers: Followers, slot: int, statistic: int, signs: np.ndarray, risk: bool
+    averages: Averages, followers: Followers, slot: int, statistic: int, signs: np.ndarray, jump: float
 ) -> tuple[float, float]:
-    """The signed sum of the plans' estimates, and its standard error."""
+    """The signed sum of the plans' estimates, and its standard error.
+
+    Args:
+        averages: Of some plans.
+        followers: Of the same plans.
+        slot: The decision.
+        statistic: The mean, or a cut.
+        signs: One per plan. They are all 0 only for a plan against itself.
+        jump: How far one patient's value could lie from a value that all followers happen to share:
+            1 for a risk. It keeps an event that none of them had from looking impossible.
+    """
     used = np.flatnonzero(signs)
+    if len(used) == 0:
+        return 0.0, 0.0
     covariance = averages.covariance[slot, statistic][np.ix_(used, used)]
     estimate = float(signs[used] @ averages.estimate[slot, statistic, used])
     se = float(np.sqrt(np.maximum(signs[used] @ covariance @ signs[used], 0)))
-    identical = signs.sum() == 0 and estimate == 0
-    if identical:
-        return 0.0, 0.0
     effective = followers.effective[slot, used].min()
     if effective < LEAST_EFFECTIVE_PATIENTS:
         return estimate, math.nan
-    return estimate, max(se, UNSEEN_EVENTS / Z / effective) if risk else se
+    return estimate, max(se, jump * UNSEEN_EVENTS / Z / effective)

@@ -1,20 +1,46 @@
 """Runs a fitted model on new patients."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import torch
 
 from orthogen.answers.prediction import Prediction
-from orthogen.answers.verdicts import judge_patients, require_possible
+from orthogen.answers.verdicts import judge_patients, require_predictable
 from orthogen.data.limits import MAX_DRAWN_VALUES
 from orthogen.data.query import Query
 from orthogen.errors import InputError
 from orthogen.evaluation.support import Support, follow_network
 from orthogen.learning.predictor import Predictor, at_step
 from orthogen.learning.problem import Cohort, build_law
+from orthogen.nn.laws import BernoulliLaw
 from orthogen.storage.model import FittedModel
 
 Network = TypeVar("Network", bound=torch.nn.Module)
+
+
+def restored(model: FittedModel, title: str, build: Callable[[], Network], device: torch.device) -> Network:
+    with torch.random.fork_rng([]):  # building a network draws its first weights
+        network = build()
+    network.load_state_dict(model.networks[title])
+    return network.to(device).eval()
+
+
+def saved_support(model: FittedModel, plan: str, device: torch.device) -> Support:
+    def network(title: str) -> BernoulliLaw:
+        return restored(model, title, lambda: follow_network(model.shape, model.settings.encoder), device)
+
+    fitted = model.plans[plan]
+    later = f"{plan}/barred later"
+    return Support(
+        network=network(f"{plan}/support"),
+        counts=fitted.counts,
+        followers=model.evidence.audit.followers[plan][-1],
+        least_chance=fitted.least_chance,
+        barriers=fitted.barriers,
+        barred_later=network(later) if later in model.networks else None,
+    )
 
 
 def predict_patients(
@@ -26,19 +52,12 @@ def predict_patients(
             f"{patients} patients x {draws} draws is past the limit of {MAX_DRAWN_VALUES:,} values. "
             "Use fewer draws, or predict the patients in parts."
         )
-    require_possible(encoding, plan, len(fitted.steps), query.step, past_follow_up=True)
-
-    def restored(network: Network, title: str) -> Network:
-        network.load_state_dict(model.networks[title])
-        return network.to(device).eval()
-
-    with torch.random.fork_rng([]):  # building a network draws its first weights
-        laws = tuple(restored(build_law(model.shape, model.settings, model.backbone), x) for x in fitted.laws)
-        follow = restored(follow_network(model.shape, model.settings.encoder), f"{plan}/support")
-    predictor, cohort = Predictor(laws), Cohort.of(query.data)
-    support = Support(follow, fitted.counts, model.evidence.audit.followers[plan][-1])
+    require_predictable(encoding, plan, len(fitted.steps), query.step)
+    build = partial(build_law, model.shape, model.settings, model.backbone)
+    predictor = Predictor(tuple(restored(model, title, build, device) for title in fitted.laws))
+    cohort = Cohort.of(query.data)
     mask = at_step(cohort.histories, torch.as_tensor(query.step))
-    details = judge_patients(query, cohort, mask, encoding, support, len(fitted.steps))
+    details = judge_patients(query, cohort, mask, model, plan, saved_support(model, plan, device))
     given = query.present if force else details["supported"].to_numpy().copy()
     return Prediction(
         plan,

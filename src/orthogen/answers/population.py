@@ -1,126 +1,204 @@
 """Answers population questions from a model's stored averages, or from its panel when they fall short."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from orthogen.answers.estimate import Estimate, Z, contrast, doubts
-from orthogen.answers.verdicts import origins_of, require_possible
-from orthogen.data.encoding import Encoding
-from orthogen.data.outcomes import choose_outcome
+from orthogen.answers.estimate import Estimate, Z, contrast
+from orthogen.answers.standing import Standing
+from orthogen.answers.verdicts import require_start
+from orthogen.data.outcomes import Outcome, choose_outcome
+from orthogen.data.rules import same_steps
 from orthogen.errors import InputError
-from orthogen.evaluation.population import POOLED, Averages, Followers
+from orthogen.evaluation.population import POOLED, Averages
+from orthogen.evaluation.survey import Survey
+from orthogen.learning.problem import torch_threads
+from orthogen.storage.model import FittedModel
 
 At = float | str | None
+Threshold = tuple[float, bool] | None
+"""The value and whether the question is `above`; None for the mean."""
+
+NEEDS_PANEL = "Pass the training data as panel=, or the study file as --study."
+NOT_STORED = f"A saved model does not keep this answer, which could reveal a few patients. {NEEDS_PANEL}"
+DOMINATED = (
+    "This mean is made up of a few patients' extreme outcomes, so it would reveal them and no interval "
+    "holds. Look for errors in those values, or ask for a risk."
+)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """What to average, and how that becomes the user's answer: offset + factor * average.
+
+    Attributes:
+        cut: The standardised value to lie below; None for the mean.
+        jump: See `contrast`.
+    """
+
+    cut: float | None
+    offset: float
+    factor: float
+    is_risk: bool
+    jump: float = 1.0
+
+    @classmethod
+    def of(cls, outcome: Outcome, threshold: Threshold) -> "Statistic":
+        binary = outcome.kind == "binary"
+        if threshold is None:
+            jump = 1.0 if binary or outcome.spikes else outcome.resolution / outcome.scale
+            return cls(None, outcome.mean, outcome.scale, binary, jump)
+        above = threshold[1]
+        cut = outcome.cut(*threshold)
+        if binary:
+            at_zero, at_one = (float((y < cut) != above) for y in (0, 1))
+            return cls(None, at_zero, at_one - at_zero, True)
+        return cls(cut, float(above), -1.0 if above else 1.0, True)
 
 
 @dataclass(frozen=True)
 class Population:
-    """Attributes:
-    taus: Each plan's length, in the order of the averages.
-    recompute: Given an outcome and cuts, computes their averages from the panel.
+    """A model's population answers.
+
+    Attributes:
+        among: Whether they are about everyone, or about supported patients.
+        survey: Gives the training patients, where they are at hand.
     """
 
-    encoding: Encoding
-    taus: dict[str, int]
-    followers: Followers
-    averages: list[Averages]
-    recompute: Callable[[int, list[float]], Averages]
+    model: FittedModel
+    among: str
+    survey: Callable[[], Survey] | None
 
     def estimate(
-        self,
-        plans: Sequence[str],
-        at: At,
-        threshold: tuple[float, bool] | None,
-        outcome: str | None,
-        force: bool,
+        self, plans: list[str], at: At, threshold: Threshold, outcome: str | None, force: bool
     ) -> Estimate:
         """One plan's average, or the first plan's minus the second's."""
-        j, slot = choose_outcome(self.encoding.outcomes, outcome), self._slot(plans, at)
-        index = {name: list(self.taus).index(name) for name in plans}
-        signs = np.zeros(len(self.taus))
-        np.add.at(signs, [index[name] for name in plans], [1, -1][: len(plans)])
-        averages, statistic, offset, factor = self._statistic(j, threshold)
-        risk = threshold is not None or self.encoding.binary
-        value, se = contrast(averages, self.followers, slot, statistic, signs, risk)
-        if math.isnan(value) and force:  # too few patients for it to have been stored
-            fresh = self.recompute(j, averages.cuts.tolist())
-            value, se = contrast(fresh, self.followers, slot, statistic, signs, risk)
-        value, se = offset * signs.sum() + factor * value, abs(factor) * se
-        reason = doubts(self.followers, slot, index) if signs.any() else ""
-        if reason and not force:
-            value = se = math.nan
-        numbers = np.array([value, value - Z * se, value + Z * se]) + 0.0
-        value, lower, upper = (numbers.clip(1 - len(plans), 1) if risk else numbers).tolist()
-        times = self._times(slot, self.taus[plans[0]])
-        question = self._question(plans, j, threshold, times)
-        patients = int(self.followers.patients[slot, index[plans[0]]])
-        effective = float(self.followers.effective[slot, list(index.values())].min())
-        return Estimate(question, value, lower, upper, se, *times, patients, effective, reason)
+        j = choose_outcome(self.model.encoding.outcomes, outcome)
+        standing = self._standing(plans, at)
+        statistic = Statistic.of(self.model.encoding.outcomes[j], threshold)
+        signs = self._signs(plans, standing)
+        doubts = standing.doubts() if signs.any() else []
+        if statistic.cut is None and standing.tally.dominated[j, standing.slot, signs != 0].any():
+            doubts.append(DOMINATED)
+        value = se = math.nan
+        if force or not doubts:
+            value, se = self._contrast(standing, j, statistic, signs)
+            if math.isnan(value) and not doubts:
+                doubts.append(NOT_STORED)
+        value = statistic.offset * signs.sum() + statistic.factor * value
+        se = abs(statistic.factor) * se
+        low, high = (1 - len(plans), 1) if statistic.is_risk else (-math.inf, math.inf)
+        # The interval goes around the clipped estimate, or one that lay out of range would be a point.
+        value = float(np.clip(value, low, high)) + 0.0
+        lower, upper = np.clip([value - Z * se, value + Z * se], low, high).tolist()
+        decision_time, outcome_time = self._times(standing.slot, plans[0])
+        followers = standing.tally.followers
+        return Estimate(
+            question=self._question(plans, j, threshold, standing.slot),
+            estimate=value,
+            lower=lower,
+            upper=upper,
+            se=se,
+            decision_time=decision_time,
+            outcome_time=outcome_time,
+            patients=standing.patients,
+            population=standing.population,
+            followers=int(standing.least(followers.followers)),
+            effective=standing.least(followers.effective),
+            basis=standing.basis,
+            reason=" ".join(doubts),
+        )
 
     def cdf(self, plan: str, at: At, outcome: str | None, force: bool) -> pd.DataFrame:
-        j, slot = choose_outcome(self.encoding.outcomes, outcome), self._slot([plan], at)
-        y = self.encoding.outcomes[j]
+        j = choose_outcome(self.model.encoding.outcomes, outcome)
+        standing = self._standing([plan], at)
+        y = self.model.encoding.outcomes[j]
         grid = [1.0] if y.kind == "binary" else y.grid
         points = [self.estimate([plan], at, (threshold, False), outcome, force) for threshold in grid]
         value, se = np.array([[point.estimate, point.se] for point in points]).T
-        margin = self.averages[j].critical[slot, list(self.taus).index(plan)] * se
+        margin = standing.tally.averages[j].critical[standing.slot, standing.columns[plan]] * se
         # Sorting makes a curve monotone and never takes it further from a true CDF.
         curves = np.sort([value, value - margin, value + margin], axis=1).clip(0, 1)
         table = pd.DataFrame(curves.T, pd.Index(grid, name=f"{y.name} below"), ["estimate", "lower", "upper"])
-        first = points[0]
-        table.attrs = {
-            key: getattr(first, key) for key in ("decision_time", "outcome_time", "reason", "note")
-        }
+        described = (
+            "decision_time",
+            "outcome_time",
+            "patients",
+            "population",
+            "followers",
+            "effective",
+            "reason",
+            "note",
+        )
+        table.attrs = {key: getattr(points[0], key) for key in described}
         return table
 
-    def _slot(self, plans: Sequence[str], at: At) -> int:
-        tau = self.taus[plans[0]]
-        if any(self.taus[plan] != tau for plan in plans):
+    def _standing(self, plans: list[str], at: At) -> Standing:
+        fitted = [self.model.plans[name] for name in plans]
+        if len(fitted[0].steps) != len(fitted[-1].steps):
             raise InputError(
                 f"Plans '{plans[0]}' and '{plans[1]}' differ in length, so they end at different times."
             )
         if isinstance(at, str) and at == "all":
-            return POOLED
-        step = origins_of(self.encoding, tau)[0] if at is None else self.encoding.timing.step_of(at)
-        require_possible(self.encoding, plans[0], tau, np.array([step]), past_follow_up=False)
-        return step
+            return Standing.of(self.model.evidence, plans, POOLED, self.among)
+        encoding = self.model.encoding
+        step = fitted[0].decision if at is None else encoding.timing.step_of(at)
+        for name, plan in zip(plans, fitted, strict=True):
+            require_start(
+                encoding, name, len(plan.steps), step, np.flatnonzero(plan.counts[0].any(1)).tolist()
+            )
+        return Standing.of(self.model.evidence, plans, step, self.among)
 
-    def _statistic(self, j: int, threshold: tuple[float, bool] | None) -> tuple[Averages, int, float, float]:
-        """Where the answer is found, and the offset and factor that turn it into the user's terms."""
-        outcome, averages = self.encoding.outcomes[j], self.averages[j]
-        if threshold is None:
-            return averages, 0, outcome.mean, outcome.scale
-        cut, above = outcome.cut(*threshold), threshold[1]
-        if outcome.kind == "binary":
-            at_zero, at_one = (float((y < cut) != above) for y in (0, 1))
-            return averages, 0, at_zero, at_one - at_zero
-        statistic = averages.statistic(cut)
-        if statistic is None:
-            averages, statistic = self.recompute(j, [cut]), 1
-        return averages, statistic, float(above), -1.0 if above else 1.0
+    def _signs(self, plans: list[str], standing: Standing) -> np.ndarray:
+        signs = np.zeros(len(standing.tally.plans))
+        steps = [self.model.plans[name].steps for name in plans]
+        if len(plans) == 1 or not same_steps(*steps):
+            signs[[standing.columns[name] for name in plans]] = [1, -1][: len(plans)]
+        return signs
 
-    def _times(self, slot: int, tau: int) -> tuple[float | None, float | None]:
-        timing = self.encoding.timing
-        return (
-            (None, None) if slot == POOLED else (timing.decision_time(slot), timing.outcome_time(slot, tau))
-        )
+    def _contrast(
+        self, standing: Standing, j: int, statistic: Statistic, signs: np.ndarray
+    ) -> tuple[float, float]:
+        def read(averages: Averages) -> tuple[float, float]:
+            place = 0 if statistic.cut is None else averages.statistic(statistic.cut)
+            if place is None:
+                return math.nan, math.nan
+            return contrast(averages, standing.tally.followers, standing.slot, place, signs, statistic.jump)
 
-    def _question(
-        self,
-        plans: Sequence[str],
-        j: int,
-        threshold: tuple[float, bool] | None,
-        times: tuple[float | None, ...],
-    ) -> str:
-        name, clock = self.encoding.outcomes[j].name, self.encoding.roles.time
-        subject = f"Risk of {name}" if self.encoding.binary else f"Mean {name}"
+        stored = standing.tally.averages[j]
+        value, se = read(stored)
+        if not math.isnan(value):
+            return value, se
+        if self.survey is None:
+            if statistic.cut is None or stored.statistic(statistic.cut) is not None:
+                return value, se
+            raise InputError(
+                "A saved model keeps risks only at its grid and at the thresholds named when it was fitted. "
+                + NEEDS_PANEL
+            )
+        with torch_threads(1):
+            survey = self.survey()
+            group = survey.supported(standing.tally.plans) if standing.restricted else survey.everyone
+            return read(survey.averages(j, [] if statistic.cut is None else [statistic.cut], [group])[0])
+
+    def _times(self, slot: int, plan: str) -> tuple[float | None, float | None]:
+        if slot == POOLED:
+            return None, None
+        timing = self.model.encoding.timing
+        return timing.decision_time(slot), timing.outcome_time(slot, len(self.model.plans[plan].steps))
+
+    def _question(self, plans: list[str], j: int, threshold: Threshold, slot: int) -> str:
+        encoding = self.model.encoding
+        name = encoding.outcomes[j].name
+        clock = encoding.roles.time
+        subject = f"Risk of {name}" if encoding.binary else f"Mean {name}"
         if threshold is not None:
             subject = f"Risk of {name} {'>' if threshold[1] else '<'} {threshold[0]:g}"
         under = " minus ".join(f"'{plan}'" for plan in plans)
-        if times[0] is None:
+        start, end = self._times(slot, plans[0])
+        if start is None:
             return f"{subject} under {under}, over all decision times"
-        return f"{subject} at {clock} {times[1]} under {under} from {clock} {times[0]}"
+        return f"{subject} at {clock} {end} under {under} from {clock} {start}"

@@ -112,7 +112,7 @@ class Prediction:
         if chosen is None:
             raise InputError("prob needs below= or above=.")
         (threshold, is_above), risk = chosen, np.full(len(self.ids), np.nan)
-        cut = self._outcomes[j].cut(threshold, is_above)
+        cut = self._outcomes[j].network_cut(threshold, is_above)
         encoded = self._encoded[self._given]
         exact = self._predictor.below(encoded, torch.full((len(encoded), 1), cut).clamp(-1e6, 1e6))
         if exact is not None:

@@ -4,11 +4,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from orthogen.data.encoding import Encoding
+from orthogen.data.encoding import RARE, Encoding
+from orthogen.data.plans import Plan
 from orthogen.data.query import Query
+from orthogen.data.rules import resolve_plan
+from orthogen.data.starts import rules_of
+from orthogen.data.trajectories import UNKNOWN
 from orthogen.errors import InputError
-from orthogen.evaluation.support import FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY, Support
+from orthogen.evaluation.shortfall import later_barrier
+from orthogen.evaluation.support import BARRED, BARRED_LATER, FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY, Support
 from orthogen.learning.problem import Cohort
+from orthogen.storage.model import FittedModel
 
 REASONS = {
     FEW_FOLLOWERS: "too few patients in the data follow this plan to its end",
@@ -21,43 +27,100 @@ def origins_of(encoding: Encoding, tau: int) -> list[int]:
     return [step - tau for step in encoding.label_steps if step >= tau]
 
 
-def require_possible(
-    encoding: Encoding, plan: str, tau: int, steps: np.ndarray, past_follow_up: bool
-) -> None:
-    """Refuses decisions that lead to a time at which the study does not record the outcome.
+def listed_times(encoding: Encoding, steps: list[int]) -> str:
+    times = [str(encoding.timing.decision_time(step)) for step in steps]
+    return ", ".join(times if len(times) < 8 else [*times[:3], "...", times[-1]])
 
-    With `past_follow_up`, an outcome that is recorded throughout may be asked for past the study's end.
-    """
-    origins, timing = origins_of(encoding, tau), encoding.timing
-    ongoing = past_follow_up and not timing.final
-    wrong = ~np.isin(steps, origins) & ~(ongoing & (steps > origins[-1]))
-    if wrong.any():
-        times = [str(timing.decision_time(origin)) for origin in origins]
-        allowed = ", ".join(times if len(times) < 8 else [*times[:3], "...", times[-1]])
-        step = int(steps[wrong][0])
-        raise InputError(
-            f"Plan '{plan}' cannot start at {timing.decision_time(step)}: it would end at "
-            f"{timing.outcome_time(step, tau)}, when the study does not record "
-            f"'{encoding.outcomes[0].name}'. Use at={allowed}."
+
+def require_start(encoding: Encoding, plan: str, tau: int, step: int, starts: list[int]) -> None:
+    if step in starts:
+        return
+    timing = encoding.timing
+    cause = "at that time nobody has a treatment for it, or a value that its rule reads"
+    if step not in origins_of(encoding, tau):
+        cause = (
+            f"it would end at {timing.outcome_time(step, tau)}, when the study does not record "
+            f"'{encoding.outcomes[0].name}'"
         )
+    raise InputError(
+        f"Plan '{plan}' cannot start at {timing.decision_time(step)}: {cause}. "
+        f"Use at={listed_times(encoding, starts)}."
+    )
+
+
+def require_predictable(encoding: Encoding, plan: str, tau: int, steps: np.ndarray) -> None:
+    """An outcome that is recorded throughout may be asked for past the study's end, and no other."""
+    origins = origins_of(encoding, tau)
+    for step in np.unique(steps).tolist():
+        if encoding.timing.final or step <= origins[-1]:
+            require_start(encoding, plan, tau, step, origins)
 
 
 def judge_patients(
-    query: Query, cohort: Cohort, mask: torch.Tensor, encoding: Encoding, support: Support, tau: int
+    query: Query, cohort: Cohort, mask: torch.Tensor, model: FittedModel, plan: str, support: Support
 ) -> pd.DataFrame:
-    verdict, chance = support.judge(cohort, mask)
+    """Where several reasons hold, the one that the user should mend first is given."""
+    encoding = model.encoding
     timing = encoding.timing
+    fitted = model.plans[plan]
+    verdict, chance = support.judge(cohort, mask)
     reason = np.array([REASONS.get(int(code), "") for code in verdict], dtype=object)
+    reason[verdict == BARRED_LATER] = f"the patient may well come to {later_barrier(support.barriers)}"
+    for barrier in reversed(support.barriers):
+        if barrier.stage == 0:
+            covered = query.at_decision(barrier.covers(query.data))
+            reason[(verdict == BARRED) & covered] = f"hardly anyone with {barrier.text} starts the plan"
     for feature in encoding.features:
         values = query.at_decision(query.data.state[feature.name])
         reason[feature.out_of_reach(values)] = f"{feature.name} lies far outside the data; check its unit"
+    for text, patients in (
+        unread_by_rules(query, encoding, resolve_plan(plan, fitted.steps, encoding))
+        | incomplete(query, encoding, fitted.steps_needed)
+    ).items():
+        reason[patients] = text
     reason[query.step >= timing.steps] = "the decision comes later than any time in the study"
     reason[~query.present] = "the patient is not observed at the decision time"
     columns = {
         "decision_time": [timing.decision_time(step) for step in query.step],
-        "outcome_time": [timing.outcome_time(step, tau) for step in query.step],
+        "outcome_time": [timing.outcome_time(step, len(fitted.steps)) for step in query.step],
         "supported": reason == "",
         "follow_chance": np.where(query.present, chance, np.nan),
         "reason": reason,
     }
     return pd.DataFrame(columns, query.records.ids)
+
+
+def unread_by_rules(query: Query, encoding: Encoding, plan: Plan) -> dict[str, np.ndarray]:
+    """Patients who lack a column that a rule needs now, or later if training always had it by now."""
+    always_known = [feature.name for feature in encoding.features if not feature.flagged]
+    found: dict[str, np.ndarray] = {}
+    for stage, rule in rules_of(plan):
+        undecided = query.at_decision(rule(query.data)) == UNKNOWN
+        if stage == 0:
+            found["the plan's rule divides zero by zero for this patient"] = undecided
+        for name in rule.reads:
+            if stage == 0 or name in always_known:
+                text = f"the plan's rule reads {name}, of which this patient has no value"
+                blank = np.isnan(query.at_decision(query.data.state[name]))
+                found[text] = found.get(text, False) | (undecided & blank)
+    return found
+
+
+def incomplete(query: Query, encoding: Encoding, steps_needed: int | None) -> dict[str, np.ndarray]:
+    """Patients whose history is unknown in a way that no training history was."""
+    completeness = encoding.completeness
+    holes = query.holes
+    treatment = encoding.roles.treatment
+    short = holes.count > completeness.most_holes
+    wanted = "all of them"
+    if steps_needed is not None:
+        short &= holes.since < steps_needed
+        wanted = f"at least the {steps_needed} before the decision's"
+    found = {f"the prediction depends on earlier rows, with their {treatment}; give {wanted}": short}
+    if not completeness.unknown_previous:
+        text = "the previous treatment is unknown, which it never was in training; add the earlier rows"
+        found[text] = holes.previous
+    if RARE in encoding.levels:
+        rare = (query.data.treatments == encoding.levels.index(RARE)).any(1).numpy()
+        found[f"the history has a level of {treatment} that is rare or unknown to the model"] = rare
+    return found

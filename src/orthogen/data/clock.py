@@ -9,8 +9,9 @@ import pandas as pd
 
 from orthogen.data.cells import as_numbers, distinct, parse_number, place, read_numbers
 from orthogen.data.dates import as_dates, steps_since
+from orthogen.data.entry import Entry, first_rows, shared_entry
 from orthogen.data.limits import MAX_STEPS
-from orthogen.data.roles import Roles
+from orthogen.data.roles import Roles, among
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 
@@ -20,11 +21,16 @@ LEAST_SHARE_OF_STEP = 0.1
 
 @dataclass(frozen=True)
 class Clock:
-    """Numbers share one clock from the study's first time. Dates count from each patient's first row."""
+    """Numbers share one clock from the study's first time. Dates count from each patient's entry.
+
+    Attributes:
+        shared_entry: The date on which every patient of the study entered, if there is one.
+    """
 
     start: float = 0.0
     step: float = 1.0
     dated: bool = False
+    shared_entry: str | None = None
 
     def time(self, row: int) -> float:
         time = float(f"{self.start + self.step * row:.12g}")
@@ -34,7 +40,7 @@ class Clock:
         number = isinstance(time, Real) and not isinstance(time, bool) and math.isfinite(time)
         row = (float(time) - self.start) / self.step if number else math.nan  # type: ignore[arg-type]
         if not number or abs(row - round(row)) > SLACK or row < -SLACK:
-            counted = ", counted from each patient's first row" * self.dated
+            counted = ", counted from each patient's entry" * self.dated
             raise InputError(
                 f"{argument}={time!r} is not one of the study's times "
                 f"({self.time(0)}, {self.time(1)}, {self.time(2)}, ...{counted})."
@@ -45,6 +51,8 @@ class Clock:
 def holds_dates(cells: pd.Series, roles: Roles) -> bool:
     if cells.dtype.kind in "mM":
         return True
+    if among(roles.time, roles.numeric):
+        return False
     values, text = read_numbers(cells, roles.decimal)
     compact = (values >= 19000101) & (values <= 22001231) & (values % 100 <= 31) & (values % 10000 <= 1231)
     return bool(text.mean() > 0.5 or compact.all())
@@ -78,7 +86,7 @@ def stated_step(cells: pd.Series, step: float | str) -> float:
 
 
 def read_times(
-    cells: pd.Series, patient: np.ndarray, roles: Roles, clock: Clock | None
+    cells: pd.Series, patient: np.ndarray, roles: Roles, clock: Clock | None, entry: Entry = first_rows
 ) -> tuple[np.ndarray, Clock]:
     """Each row's number on the given clock, or on one inferred from the column."""
     blank = distinct(cells)[0] < 0
@@ -90,8 +98,22 @@ def read_times(
         raise InputError(f"Column '{cells.name}' must hold {kind}, as it did when the model was fitted.")
     if dated:
         dates = as_dates(cells, roles.date_order).reset_index(drop=True).rename(cells.name)
-        position, slack = steps_since(dates, dates.groupby(patient).transform("min"), roles.step)
-        clock, grid = Clock(dated=True), f"steps of {roles.step} from the patient's first row"
+        entered = entry(dates, patient)
+        position, slack = steps_since(dates, entered, roles.step)
+        clock = Clock(dated=True, shared_entry=shared_entry(entered))
+        start = "first row" if roles.entry is None else f"entry in '{roles.entry}'"
+        grid = f"steps of {roles.step} from the patient's {start}"
+        if (early := position < -slack).any():
+            first = int(early.argmax())
+            raise InputError(
+                f"Time '{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, comes before "
+                f"the patient's {start} ({early.sum()} such rows). Drop those rows, or correct the entry."
+            )
+    elif roles.entry is not None:
+        raise InputError(
+            f"entry is for dates, and column '{cells.name}' holds numbers. "
+            "Count those from each patient's entry yourself, and leave entry out."
+        )
     else:
         times, slack = as_numbers(cells, roles.decimal), SLACK
         if clock is None:

@@ -13,6 +13,13 @@ YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?![\d./-])"
 CALENDAR_STEP = re.compile(r"(\d*)\s*(month|year)s?")
 
 
+def possible_orders(text: pd.Series) -> tuple[pd.DataFrame, list[str]]:
+    """The first two numbers of dates such as 01/02/2020, and the orders that no date rules out."""
+    parts = text.str.extract(YEAR_LAST).iloc[:, :2].astype(float)
+    months = {"mdy": parts[0], "dmy": parts[1]}
+    return parts, [order for order, month in months.items() if not (month > 12).any()]
+
+
 def as_dates(cells: pd.Series, order: str | None) -> pd.Series:
     """Timestamps in UTC. Day-first or month-first is taken only where the column rules the other out."""
     if pd.api.types.is_timedelta64_dtype(cells):
@@ -29,16 +36,15 @@ def as_dates(cells: pd.Series, order: str | None) -> pd.Series:
                 f"'{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, {reason}"
             )
 
-    parts = text.str.extract(YEAR_LAST).iloc[:, :2].astype(float)
+    parts, possible = possible_orders(text)
     if order is None and parts.notna().any(axis=None):
-        day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
-        if day_first == month_first:
+        if len(possible) != 1:
             refuse(
                 parts[0].notna() & (parts[0] != parts[1]),
                 "is an ambiguous date: the day or the month may come first. "
                 'State date_order="dmy" or "mdy", or write dates as 2020-12-31.',
             )
-        order = "dmy" if day_first else "mdy"
+        order = "mdy" if "mdy" in possible else "dmy"
     refuse(parts[1 if order == "dmy" else 0] > 12, f"is not a date in the order {order}.")
     text = text.str.replace(YEAR_LAST, r"\2/\1/\3" if order == "dmy" else r"\1/\2/\3", regex=True)
     has_year = text.str.contains(r"\d{4}|\d[/-]\w+[/-]\d|\d [A-Za-z]+ \d")

@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from orthogen.data.encoding import Encoding
+from orthogen.data.endings import require_ordinary_outcomes
 from orthogen.data.limits import MIN_PATIENTS
 from orthogen.data.panel import Panel
 from orthogen.data.plans import Plan
 from orthogen.data.rules import resolve_plan
+from orthogen.data.starts import with_starts
 from orthogen.data.trajectories import Trajectories
 from orthogen.errors import InputError, Problems
 from orthogen.seeds import derive_seed
@@ -38,25 +40,62 @@ class Design:
     @classmethod
     def of(cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int) -> "Design":
         """Raises every problem with the plans and the cohort at once."""
-        if not isinstance(panel, Panel):
-            raise InputError(f"Wrap the table in a Panel first; this is a {type(panel).__name__}.")
-        problems, part, plans = Problems(), split_patients(len(panel), seed), {}
+        require_panel(panel)
+        problems = Problems()
+        part = split_patients(len(panel), seed)
         if len(panel) < MIN_PATIENTS:
             problems.messages.append(
                 f"Too few patients: column '{panel.roles.id}' has {len(panel)}, "
                 f"and a fit needs {MIN_PATIENTS}."
             )
         with problems.noted():
+            require_ordinary_outcomes(panel, longest_plan=max(map(len, written.values())))
+        plans = {}
+        with problems.noted():
             encoding = Encoding.fit(panel, (part == TRAIN).numpy())
-            data = encoding.encode(panel.records, panel.timing.steps)
+            data = encoding.encode(panel.records, encoding.timing.steps)
             for name, steps in written.items():
                 with problems.noted():
-                    plans[name] = plan = resolve_plan(name, steps, encoding)
+                    plans[name] = plan = with_starts(resolve_plan(name, steps, encoding), data, encoding)
                     plan.require_support(data)
                     if len(panel) >= MIN_PATIENTS:
                         require_takers(plan, data, part)
         problems.raise_any()
         return cls(encoding, data, part, plans)
+
+    @classmethod
+    def recognised(
+        cls,
+        panel: Panel,
+        written: Mapping[str, Sequence[str]],
+        seed: int,
+        encoding: Encoding,
+        fingerprint: str,
+    ) -> "Design":
+        """The design of a fitted model, from its own panel. Any other panel is refused."""
+        require_panel(panel)
+        differs = InputError(
+            "panel= must be the panel that the model was fitted to, and this one differs. "
+            "For an answer about other patients, such as a subgroup, fit a model to them."
+        )
+        records = panel.records
+        text = {encoding.roles.treatment, *(f.name for f in encoding.features if f.levels is not None)}
+        if panel.roles.parts != encoding.roles.parts or set(records.labels) != text:
+            raise differs
+        if (
+            records.clock.time(1) != encoding.timing.clock.time(1)
+            or panel.timing.final != encoding.timing.final
+        ):
+            raise differs
+        data = encoding.encode(records, encoding.timing.steps)
+        design = cls(encoding, data, split_patients(len(panel), seed), {})
+        if design.fingerprint() != fingerprint:
+            raise differs
+        plans = (
+            with_starts(resolve_plan(name, steps, encoding), data, encoding)
+            for name, steps in written.items()
+        )
+        return replace(design, plans={plan.name: plan for plan in plans})
 
     def fingerprint(self) -> str:
         data, digest = self.data, hashlib.sha256()
@@ -65,6 +104,11 @@ class Design:
                 values.numpy().astype("<f2").tobytes()
             )  # coarse, to survive another machine's rounding
         return digest.hexdigest()
+
+
+def require_panel(panel: object) -> None:
+    if not isinstance(panel, Panel):
+        raise InputError(f"Wrap the table in a Panel first; this is a {type(panel).__name__}.")
 
 
 def require_takers(plan: Plan, data: Trajectories, part: Tensor) -> None:

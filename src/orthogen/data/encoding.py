@@ -1,31 +1,32 @@
 """All that a model remembers of its table, and the way from records to trajectories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from orthogen.data.features import Feature, by_first_appearance, recode
-from orthogen.data.limits import MAX_FEATURES
+from orthogen.data.completeness import Completeness
+from orthogen.data.disclosure import recorded, shared_range
+from orthogen.data.features import Feature, common_levels, recode
+from orthogen.data.limits import MAX_FEATURES, MIN_DISCLOSED
 from orthogen.data.outcomes import Outcome
 from orthogen.data.panel import Panel
 from orthogen.data.records import Records, require_size
 from orthogen.data.roles import Roles
-from orthogen.data.scaling import Array, fill_forward
+from orthogen.data.scaling import Array
 from orthogen.data.timing import Timing
 from orthogen.data.trajectories import UNKNOWN, Trajectories
 from orthogen.errors import InputError, Problems
 
 COVARIATES_LINEAR_TO = 4.0
 OUTCOMES_LINEAR_TO = 8.0
+RARE = "(rare levels)"
 
 
 def aligned(records: Records, roles: Roles, timing: Timing, name: str, steps: int) -> Array:
-    if name not in roles.static:
-        return timing.align(records.values[name], roles.is_after(name), steps)
-    # A static value needs writing only once, even in a row before the first decision or at the last.
-    known = fill_forward(np.pad(records.values[name], ((0, 0), (0, steps + 1)), constant_values=np.nan))
-    return timing.align(known, False, steps)
+    if name in roles.static:
+        return records.values[name][:, :1].repeat(steps, axis=1)
+    return timing.align(records.values[name], roles.is_after(name), steps)
 
 
 def aligned_labels(records: Records, roles: Roles, timing: Timing, steps: int) -> Array:
@@ -35,13 +36,29 @@ def aligned_labels(records: Records, roles: Roles, timing: Timing, steps: int) -
     return labels
 
 
+def shared_timing(panel: Panel) -> Timing:
+    """The panel's timing, ended where enough patients still have an outcome: no longest stay is kept."""
+    timing = panel.timing
+    observed = ~np.isnan(aligned_labels(panel.records, panel.roles, timing, timing.steps)).any(-1)
+    last = shared_range(np.where(observed, np.arange(timing.steps), np.nan))[1]
+    return replace(timing, steps=int(last) + 1) if last > 0 else timing
+
+
+def treatment_levels(records: Records, treatment: str) -> list[str]:
+    codes = records.values[treatment]
+    levels = common_levels(codes, records.labels[treatment])
+    rare = len(np.unique(recorded(codes))) > len(levels)
+    return [*levels, RARE] if rare else levels
+
+
 @dataclass(frozen=True)
 class Encoding:
     """Attributes:
-    levels: The treatment's levels, by code.
+    levels: The treatment's levels, by code. Those that too few patients have share the last, RARE.
     history: The outcomes that are history too.
     covariates: Time-varying and static covariates.
     label_steps: The steps at which the study records the outcome.
+    completeness: What the training histories lacked.
     """
 
     roles: Roles
@@ -51,22 +68,31 @@ class Encoding:
     history: list[Feature]
     covariates: list[Feature]
     label_steps: list[int]
+    completeness: Completeness
 
     @classmethod
     def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
         """Scales and levels of covariates come from the `training` patients, (N,), alone."""
-        records, roles, timing, problems = panel.records, panel.roles, panel.timing, Problems()
-        steps, names = timing.steps, records.labels[roles.treatment]
-        levels = [names[code] for code in by_first_appearance(records.values[roles.treatment])]
-        if len(levels) < 2:
+        records = panel.records
+        roles = panel.roles
+        timing = shared_timing(panel)
+        steps = timing.steps
+        problems = Problems()
+        levels = treatment_levels(records, roles.treatment)
+        named = [level for level in levels if level != RARE]
+        if len(named) < 2:
+            found = f"the one level '{named[0]}'" if named else "no level"
             problems.messages.append(
-                f"Treatment '{roles.treatment}' has the one level '{levels[0]}'; it needs two."
+                f"Treatment '{roles.treatment}' has {found} that {MIN_DISCLOSED} patients share; "
+                "it needs two."
             )
-        labels, outcomes = aligned_labels(records, roles, timing, steps), []
+        labels = aligned_labels(records, roles, timing, steps)
         observed = ~np.isnan(labels).any(-1)
+        outcomes = []
         for j, name in enumerate(roles.outcomes):
             with problems.noted():
-                outcomes.append(Outcome.fit(name, labels[observed, j]))
+                column = np.where(observed, labels[..., j], np.nan)
+                outcomes.append(Outcome.fit(name, column, roles.stated_kind(name)))
         if len(roles.outcomes) > 1:
             binary = [outcome.name for outcome in outcomes if outcome.kind == "binary"]
             problems.messages += [f"Outcome '{n}' is binary, so it must be the only outcome." for n in binary]
@@ -82,9 +108,9 @@ class Encoding:
             ]
             for group in (roles.outcomes, roles.covariates + roles.static)
         )
-        return cls(
-            roles, timing, levels, outcomes, history, covariates, np.flatnonzero(observed.any(0)).tolist()
-        )
+        label_steps = np.flatnonzero(observed.any(0)).tolist()
+        completeness = Completeness.of(records, roles, timing)
+        return cls(roles, timing, levels, outcomes, history, covariates, label_steps, completeness)
 
     @property
     def features(self) -> list[Feature]:
@@ -113,16 +139,19 @@ class Encoding:
         state, flags = {}, []
         for feature in self.features:
             grid = aligned(records, roles, timing, feature.name, steps)
-            state[feature.name] = filled = feature.fill(grid, records.labels.get(feature.name))
+            state[feature.name] = latest = feature.latest(grid, records.labels.get(feature.name))
             linear_to = OUTCOMES_LINEAR_TO if feature.name in roles.outcomes else COVARIATES_LINEAR_TO
-            parts.append(feature.encode(filled, linear_to))
+            parts.append(feature.encode(latest, linear_to))
             flags += [np.isnan(grid)[..., None].astype(np.float32)] * feature.flagged
         inputs = torch.as_tensor(np.concatenate(parts + flags, -1) * valid[..., None])
-        codes = recode(records.values[roles.treatment], records.labels[roles.treatment], self.levels, np.nan)
-        state[roles.treatment] = np.nan_to_num(timing.align(codes, True, steps), nan=UNKNOWN)
+        unnamed = self.levels.index(RARE) if RARE in self.levels else np.nan
+        codes = recode(records.values[roles.treatment], records.labels[roles.treatment], self.levels, unnamed)
+        state[roles.treatment] = timing.align(codes, True, steps)
         state[roles.time] = np.tile([float(timing.decision_time(s)) for s in range(steps)], (len(valid), 1))
-        labels, rng = aligned_labels(records, roles, timing, steps), np.random.default_rng(0)
-        labels = np.stack([y.standardise(labels[..., j], rng) for j, y in enumerate(self.outcomes)], -1)
+        written = aligned_labels(records, roles, timing, steps)
+        rng = np.random.default_rng(0)
+        labels = np.stack([y.encode(written[..., j], rng) for j, y in enumerate(self.outcomes)], -1)
+        exact = np.stack([y.standardise(written[..., j]) for j, y in enumerate(self.outcomes)], -1)
         observed = ~np.isnan(labels.sum(-1))
         return Trajectories(
             covariates=inputs[..., len(self.history) :],
@@ -135,4 +164,5 @@ class Encoding:
             levels=len(self.levels),
             binary=self.binary,
             state={name: torch.as_tensor(values) for name, values in state.items()},
+            recorded=torch.as_tensor(np.nan_to_num(exact)),
         )

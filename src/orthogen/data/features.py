@@ -6,16 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthogen.data.cells import label_key
-from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.disclosure import common_values, reach_of, shared_values
 from orthogen.data.scaling import Array, fill_forward
 
-LEAST_REACH = 10
+TRIM = 0.01
 
 
 def by_first_appearance(codes: Array) -> list[int]:
     """An order of levels that does not depend on their names."""
     present, first = np.unique(codes[~np.isnan(codes)], return_index=True)
     return present[np.argsort(first)].astype(int).tolist()
+
+
+def common_levels(codes: Array, labels: list[str]) -> list[str]:
+    """The levels in `codes`, (N, T), that enough patients have for a model to name them."""
+    common = common_values(codes)
+    return [labels[code] for code in by_first_appearance(codes) if code in common]
 
 
 def recode(codes: Array, labels: list[str], levels: list[str], otherwise: float) -> Array:
@@ -29,9 +35,9 @@ def recode(codes: Array, labels: list[str], levels: list[str], otherwise: float)
 class Feature:
     """Attributes:
     levels: A text column's levels, without the rare ones, which share the all-zero code.
-    centre: What fills a number that the patient has never had.
+    centre: What the networks see for a number that the patient has never had.
     scale: A robust SD; 0 for a constant column, which then becomes 0.
-    reach: In scales from the centre, twice as far as any training value lies.
+    reach: In scales from the centre, over twice as far as five training patients lie.
     flagged: Whether training had blanks, so that the networks can learn what one means.
     """
 
@@ -46,37 +52,34 @@ class Feature:
     def fit(cls, name: str, grid: Array, labels: list[str] | None, decisions: np.ndarray) -> "Feature":
         """From the values in `grid`, (N, T), at the training `decisions`."""
         seen = np.where(decisions, grid, np.nan)
-        values, flagged = seen[~np.isnan(seen)], bool(np.isnan(grid[decisions]).any())
+        flagged = bool(np.isnan(grid[decisions]).any())
         if labels is not None:
-            common = [c for c in by_first_appearance(seen) if (seen == c).any(1).sum() >= MIN_DISCLOSED]
-            return cls(name, [labels[code] for code in common], 0.0, 1.0, math.inf, flagged)
-        if (~np.isnan(seen)).any(1).sum() < MIN_DISCLOSED:
-            return cls(name, None, 0.0, 0.0, math.inf, flagged)
-        if values.min() == values.max():
-            return cls(name, None, float(values[0]), 0.0, math.inf, flagged)
-        inner = values.clip(*np.quantile(values, [0.01, 0.99]))
-        inner = inner if inner.min() < inner.max() else values
-        centre, scale = float(inner.mean()), float(inner.std())
-        reach = max(LEAST_REACH, 2 * math.ceil(np.abs(values - centre).max() / scale))
-        return cls(name, None, centre, scale, reach, flagged)
+            return cls(name, common_levels(seen, labels), 0.0, 1.0, math.inf, flagged)
+        shared = shared_values(seen, TRIM)
+        if len(shared) == 0 or shared.min() == shared.max():
+            return cls(name, None, float(shared[0]) if len(shared) else 0.0, 0.0, math.inf, flagged)
+        centre = float(shared.mean())
+        scale = float(shared.std())
+        return cls(name, None, centre, scale, reach_of(seen, centre, scale), flagged)
 
     @property
     def names(self) -> list[str]:
         return [self.name] if self.levels is None else [f"{self.name} = {level}" for level in self.levels]
 
-    def fill(self, grid: Array, labels: list[str] | None) -> Array:
-        """Numbers in the user's units, or level codes with -1 for a rare, new or never seen level."""
-        if self.levels is None:
-            return np.nan_to_num(fill_forward(grid), nan=self.centre)
-        return np.nan_to_num(fill_forward(recode(grid, labels or [], self.levels, -1)), nan=-1)
+    def latest(self, grid: Array, labels: list[str] | None) -> Array:
+        """Each patient's latest measured value at every step, and NaN until there is one.
 
-    def encode(self, filled: Array, linear_to: float) -> Array:
+        Numbers are in the user's units. Levels are codes, with -1 for a rare or new one.
+        """
+        return fill_forward(grid if self.levels is None else recode(grid, labels or [], self.levels, -1))
+
+    def encode(self, latest: Array, linear_to: float) -> Array:
         """(N, T, len(names)). Past `linear_to` scales a number grows only by its logarithm."""
         if self.levels is not None:
-            return (filled[..., None] == np.arange(len(self.levels))).astype(np.float32)
-        z = (filled[..., None] - self.centre) / (self.scale or math.inf)
+            return (latest[..., None] == np.arange(len(self.levels))).astype(np.float32)
+        z = np.nan_to_num((latest[..., None] - self.centre) / (self.scale or math.inf))
         inner = z.clip(-linear_to, linear_to)
         return (inner + np.sign(z) * np.log1p(np.abs(z - inner))).astype(np.float32)
 
-    def out_of_reach(self, filled: Array) -> np.ndarray:
-        return np.abs(filled - self.centre) > self.reach * (self.scale or math.inf)
+    def out_of_reach(self, latest: Array) -> np.ndarray:
+        return np.abs(latest - self.centre) > self.reach * (self.scale or math.inf)

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from orthogen.data.trajectories import Trajectories, ahead
+from orthogen.data.trajectories import UNKNOWN, Trajectories, ahead
 from orthogen.errors import InputError
 
 
@@ -14,20 +14,39 @@ class Policy(Protocol):
     """A step that depends on the history."""
 
     def __call__(self, data: Trajectories) -> Tensor:
-        """The level assigned at every step, from that step's history alone, (N, T), int64."""
+        """The level assigned at every step, from that step's history alone, (N, T), int64.
+
+        It is UNKNOWN where the history does not decide it.
+        """
         ...
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A named sequence of steps, each a treatment level or a policy."""
+    """A named sequence of steps, each a treatment level or a policy.
+
+    Attributes:
+        starts: The steps of the study at which it can start; None for all that lead to an outcome.
+    """
 
     name: str
     steps: tuple[int | Policy, ...]
+    starts: tuple[int, ...] | None = None
 
     @property
     def tau(self) -> int:
         return len(self.steps)
+
+    def origin_steps(self, data: Trajectories) -> Tensor:
+        """(T,)."""
+        steps = data.origin_steps(self.tau)
+        if self.starts is None:
+            return steps
+        return steps & torch.isin(torch.arange(data.steps), torch.tensor(self.starts))
+
+    def origins(self, data: Trajectories) -> Tensor:
+        """The patients and steps from which it can start, (N, T)."""
+        return data.valid & self.origin_steps(data)
 
     def assigned(self, data: Trajectories, stage: int) -> Tensor:
         """The level that step `stage` would assign if it fell at time t, (N, T)."""
@@ -37,16 +56,22 @@ class Plan:
     def complies(self, data: Trajectories, stage: int) -> Tensor:
         """Whether the treatment at time t is that of step `stage`, and what follows is seen, (N, T)."""
         seen = data.observed if stage == self.tau - 1 else data.valid
-        return data.valid & (data.treatments == self.assigned(data, stage)) & ahead(seen, 1)
+        given = (data.treatments == self.assigned(data, stage)) & (data.treatments != UNKNOWN)
+        return data.valid & given & ahead(seen, 1)
+
+    def faces(self, data: Trajectories, stage: int) -> Tensor:
+        """The rows at which step `stage` can fall, having taken the step before it, (N, T)."""
+        rows = data.valid & ahead(self.origin_steps(data)[None], -stage)
+        return rows if stage == 0 else rows & ahead(self.complies(data, stage - 1), -1)
 
     def stage_rows(self, data: Trajectories, stage: int) -> Tensor:
         """The rows that train a continuation stage, whatever treatments came before, (N, T)."""
-        return self.complies(data, stage) & ahead(data.origin_steps(self.tau)[None], -stage)
+        return self.complies(data, stage) & ahead(self.origin_steps(data)[None], -stage)
 
     def followed(self, data: Trajectories) -> Tensor:
         """Whether the window from origin t follows the plan through each step, (N, T, tau)."""
         steps = torch.stack([ahead(self.complies(data, d), d) for d in range(self.tau)], -1)
-        return steps.cumprod(-1).bool() & data.origins(self.tau)[..., None]
+        return steps.cumprod(-1).bool() & self.origins(data)[..., None]
 
     def require_support(self, data: Trajectories) -> None:
         """Refuse a plan that has no origin, or a step that nobody takes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -9,11 +10,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from orthogen.data.cells import as_labels, as_numbers, find_column, place, read_numbers
+from orthogen.data.cells import as_labels, as_numbers, distinct, find_column, place, read_numbers
 from orthogen.data.clock import Clock, read_times
+from orthogen.data.entry import Entry, first_rows, written_entry
 from orthogen.data.limits import MAX_CATEGORY_LEVELS, MAX_STEPS, MAX_TREATMENT_LEVELS, MAX_VALUES
 from orthogen.data.reading import read_table
-from orthogen.data.roles import Roles
+from orthogen.data.roles import Roles, among
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 
@@ -45,10 +47,14 @@ class Layout:
     clock: Clock
 
     @classmethod
-    def of(cls, table: pd.DataFrame, roles: Roles, clock: Clock | None = None) -> "Layout":
+    def of(
+        cls, table: pd.DataFrame, roles: Roles, clock: Clock | None = None, entry: Entry = first_rows
+    ) -> "Layout":
+        """`entry` says when dated patients entered, unless `roles` names a column for that."""
         ids, patient = read_ids(column(table, roles.id))
-        times = column(table, roles.time)
-        row, clock = read_times(times, patient, roles, clock)
+        if roles.entry is not None:
+            entry = partial(written_entry, column(table, roles.entry), ids, roles.date_order)
+        row, clock = read_times(column(table, roles.time), patient, roles, clock, entry)
         return cls(ids, patient, row, clock)
 
     def select(self, rows: np.ndarray) -> "Layout":
@@ -106,6 +112,7 @@ class Records:
     """Attributes:
     exists: Whether the patient has the row, (N, rows).
     values: Each column's numbers or level codes, NaN where blank, (N, rows).
+        A static value stands in every row of its patient.
     labels: The names of the codes, for the treatment and for text columns.
     """
 
@@ -118,9 +125,9 @@ class Records:
 
 def is_text(cells: pd.Series, roles: Roles) -> bool:
     """A column of mostly numbers is numeric, so that a stray word in it is an error and not a level."""
-    if cells.name in roles.outcomes:
+    if cells.name in roles.outcomes or among(cells.name, roles.numeric):
         return False
-    if roles.is_categorical(str(cells.name)) or isinstance(cells.dtype, pd.CategoricalDtype):
+    if among(cells.name, roles.categorical) or isinstance(cells.dtype, pd.CategoricalDtype):
         return True
     values, text = read_numbers(cells, roles.decimal)
     return bool(text.sum() > (~np.isnan(values)).sum())
@@ -140,28 +147,55 @@ def read_levels(cells: pd.Series, roles: Roles) -> tuple[Array, list[str]]:
     return np.where(codes < 0, np.nan, codes), labels
 
 
+def static_cells(cells: pd.Series, layout: Layout, kept: np.ndarray) -> tuple[pd.Series, np.ndarray]:
+    """A static column's cells and their patients: from the `kept` rows, or any if those are blank."""
+    written = distinct(cells)[0] >= 0
+    known = np.isin(layout.patient, layout.patient[kept & written])
+    rows = kept | (written & ~known)
+    return cells[rows], layout.patient[rows]
+
+
+def static_grid(name: str, values: Array, patient: np.ndarray, layout: Layout) -> Array:
+    by_patient = pd.Series(values).groupby(patient).agg(["min", "max"]).reindex(range(len(layout.ids)))
+    varying = (by_patient["min"] < by_patient["max"]).to_numpy()
+    if varying.any():
+        raise InputError(
+            f"Static column '{name}' varies within patient '{layout.ids[varying.argmax()]}' "
+            f"({varying.sum()} patients in all). List it under covariates instead."
+        )
+    return by_patient[["min"]].to_numpy().repeat(layout.row.max() + 1, axis=1)
+
+
 def read_records(
     columns: Mapping[str, pd.Series],
     layout: Layout | None,
+    static_patients: Mapping[str, np.ndarray],
     roles: Roles,
     problems: Problems,
     text: set[str] | None = None,
 ) -> Records:
-    """Parses every column, then raises all `problems` at once. `text` fixes which columns hold levels."""
-    values, labels = {}, {}
+    """Parses every column, then raises all `problems` at once.
+
+    Args:
+        columns: The cells of the layout's rows, or for a static column those from `static_cells`.
+        layout: None if it could not be read, which is then among the problems.
+        static_patients: For each static column, the patient of each cell.
+        roles: The columns' parts.
+        problems: Those found so far.
+        text: Fixes which columns hold levels.
+    """
+    values = {}
+    labels = {}
     for name, cells in columns.items():
         with problems.noted():
             if name == roles.treatment or (is_text(cells, roles) if text is None else name in text):
                 parsed, labels[name] = read_levels(cells, roles)
             else:
                 parsed = as_numbers(cells, roles.decimal)
-            if layout is not None:
+            if layout is not None and name in static_patients:
+                values[name] = static_grid(name, parsed, static_patients[name], layout)
+            elif layout is not None:
                 values[name] = layout.grid(parsed)
-                if name in roles.static and (varying := varies(values[name])).any():
-                    raise InputError(
-                        f"Static column '{name}' varies within patient '{layout.ids[varying.argmax()]}' "
-                        f"({varying.sum()} patients in all). List it under covariates instead."
-                    )
     problems.raise_any()
     assert layout is not None
     exists = layout.grid(np.ones(len(layout.row))) == 1

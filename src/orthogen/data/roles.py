@@ -1,11 +1,18 @@
 """Which column of a user's table plays which part, and how its cells are spelt."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from orthogen.data.cells import fold
+from orthogen.data.cells import fold, parse_number
 from orthogen.data.limits import MAX_OUTCOMES
 from orthogen.errors import InputError
+
+OUTCOME_KINDS = ("binary", "whole", "continuous")
+
+
+def among(name: object, names: list[str]) -> bool:
+    return fold(name) in map(fold, names)
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,11 @@ class Roles:
     step: float | str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    entry: str | None = None
+    numeric: list[str] = field(default_factory=list)
+    outcome_kind: dict[str, str] = field(default_factory=dict)
+    final: list[str] | None = None
+    absorbing: list[str] = field(default_factory=list)
 
     @property
     def measured(self) -> list[str]:
@@ -30,13 +42,22 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
-        return [self.id, self.time, self.treatment, *self.measured]
+        entry = [] if self.entry is None else [self.entry]
+        return [self.id, self.time, self.treatment, *self.measured, *entry]
+
+    @property
+    def parts(self) -> dict[str, tuple[bool, bool, bool]]:
+        """What each measured column and the treatment mean, apart from how the table spells them."""
+        return {
+            name: (name in self.outcomes, name in self.static, self.is_after(name))
+            for name in (self.treatment, *self.measured)
+        }
 
     def is_after(self, name: str) -> bool:
-        return name not in self.static and fold(name) in map(fold, self.after_treatment)
+        return name not in self.static and among(name, self.after_treatment)
 
-    def is_categorical(self, name: str) -> bool:
-        return fold(name) in map(fold, self.categorical)
+    def stated_kind(self, outcome: str) -> str | None:
+        return next((kind for name, kind in self.outcome_kind.items() if fold(name) == fold(outcome)), None)
 
     def validate(self) -> None:
         problems = [
@@ -47,9 +68,23 @@ class Roles:
         for option, names, allowed, kinds in (
             ("after_treatment", self.after_treatment, self.measured, "an outcome or a covariate"),
             ("categorical", self.categorical, self.covariates + self.static, "a covariate"),
+            ("numeric", self.numeric, [self.time, *self.measured], "the time, an outcome or a covariate"),
+            ("outcome_kind", list(self.outcome_kind), self.outcomes, "an outcome"),
+            ("final", self.final or [], self.outcomes, "an outcome"),
+            ("absorbing", self.absorbing, self.outcomes, "an outcome"),
         ):
-            strays = [name for name in names if fold(name) not in map(fold, allowed)]
+            strays = [name for name in names if not among(name, allowed)]
             problems += [f"{option} lists '{name}', which is not {kinds}." for name in strays]
+        problems += [
+            f"Column '{name}' is listed as both numeric and categorical."
+            for name in self.numeric
+            if among(name, self.categorical)
+        ]
+        problems += [
+            f"outcome_kind must be {', '.join(OUTCOME_KINDS)} or a unit such as 0.1, not '{kind}'."
+            for kind in dict.fromkeys(self.outcome_kind.values())
+            if kind not in OUTCOME_KINDS and not 0 < (parse_number(kind, False) or 0) < math.inf
+        ]
         if not 1 <= len(self.outcomes) <= MAX_OUTCOMES:
             problems.append(f"Name 1 to {MAX_OUTCOMES} outcomes, not {len(self.outcomes)}.")
         if len({self.is_after(name) for name in self.outcomes}) > 1:

@@ -15,10 +15,12 @@ from orthogen.data.cells import fold, label_key
 from orthogen.data.encoding import Encoding
 from orthogen.data.limits import MAX_PLAN_STEPS, MAX_PLANS
 from orthogen.data.plans import Plan, Policy
-from orthogen.data.trajectories import Trajectories
+from orthogen.data.trajectories import UNKNOWN, Trajectories
 from orthogen.errors import InputError, Problems
 
 MAX_RULE_LENGTH = 500
+UNDECIDED = 0.5  # between false and true, so that `and` is a minimum and `or` a maximum
+SAME = 1e-7  # numbers this close, as a share of their size, differ by rounding alone
 Term = Callable[[Trajectories], Tensor]
 COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
     ast.Lt: operator.lt,
@@ -40,13 +42,39 @@ def constant(value: float) -> Term:
     return lambda data: torch.full(data.valid.shape, value, dtype=torch.float64)
 
 
+def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: Term) -> Term:
+    def test(data: Trajectories) -> Tensor:
+        left = first(data)
+        right = second(data)
+        left = torch.where(torch.isclose(left, right, rtol=SAME, atol=0), right, left)
+        return torch.where(left.isnan() | right.isnan(), UNDECIDED, compare(left, right).double())
+
+    return test
+
+
+def chosen(test: Term, then: Term, otherwise: Term) -> Term:
+    def choice(data: Trajectories) -> Tensor:
+        truth = test(data)
+        return torch.where(truth == UNDECIDED, UNKNOWN, torch.where(truth == 1, then(data), otherwise(data)))
+
+    return choice
+
+
 class Rule:
-    """`LEVEL if CONDITION else LEVEL-or-rule`, on the history at the rule's own step."""
+    """`LEVEL if CONDITION else LEVEL-or-rule`, on the history at the rule's own step.
+
+    It assigns UNKNOWN where its choice hangs on a column that the patient has not had measured.
+
+    Attributes:
+        reads: The columns whose values it compares.
+    """
 
     def __init__(self, text: str, encoding: Encoding) -> None:
         self.encoding, roles = encoding, encoding.roles
         self.levels = {feature.name: feature.levels for feature in encoding.features}
         self.levels |= {roles.time: None, roles.treatment: encoding.levels}
+        self.text = text
+        self.reads: list[str] = []
         self.quoted: list[str] = re.findall("`([^`]*)`", text)
         places = iter(range(len(self.quoted)))
         source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
@@ -62,14 +90,15 @@ class Rule:
 
     def _choice(self, node: ast.expr) -> Term:
         if isinstance(node, ast.IfExp):
-            test, then, otherwise = self._test(node.test), self._choice(node.body), self._choice(node.orelse)
-            return lambda data: torch.where(test(data), then(data), otherwise(data))
+            return chosen(self._test(node.test), self._choice(node.body), self._choice(node.orelse))
         return constant(level_of(self._word(node), self.encoding.levels, self.encoding.roles.treatment))
 
     def _test(self, node: ast.expr) -> Term:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             inner = self._test(node.operand)
-            return lambda data: ~inner(data)
+            return lambda data: 1 - inner(data)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and fold(node.func.id) == "missing":
+            return self._missing(node)
         if isinstance(node, ast.BoolOp):
             tests, any_of = [self._test(value) for value in node.values], isinstance(node.op, ast.Or)
         elif isinstance(node, ast.Compare):
@@ -77,8 +106,19 @@ class Rule:
             tests, any_of = [self._comparison(*pair) for pair in pairs], False
         else:
             return self._comparison(node, ast.NotEq(), ast.Constant(0))
-        join = operator.or_ if any_of else operator.and_
+        join = torch.maximum if any_of else torch.minimum
         return lambda data: reduce(join, (test(data) for test in tests))
+
+    def _missing(self, call: ast.Call) -> Term:
+        name = self._column(call.args[0]) if len(call.args) == 1 and not call.keywords else None
+        if name is None:
+            raise InputError(f"missing() takes one column ({', '.join(self.levels)}).")
+        return lambda data: data.state[name].isnan().double()
+
+    def _values(self, name: str) -> Term:
+        if name not in self.reads:
+            self.reads.append(name)
+        return lambda data: data.state[name]
 
     def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
         if type(sign) not in COMPARISONS:
@@ -86,12 +126,11 @@ class Rule:
         name, compare = self._column(left), COMPARISONS[type(sign)]
         levels = self.levels[name] if name else None
         if name is None or levels is None:
-            first, second = self._number(left), self._number(right)
-            return lambda data: compare(first(data), second(data))
+            return compared(compare, self._number(left), self._number(right))
         keys, key = [label_key(level) for level in levels], label_key(self._word(right))
         if not isinstance(sign, ast.Eq | ast.NotEq) or key not in keys:
             raise InputError(f"'{name}' can only be == or != one of its levels: {', '.join(levels)}.")
-        return lambda data: compare(data.state[name], torch.tensor(keys.index(key)))
+        return compared(compare, self._values(name), constant(keys.index(key)))
 
     def _number(self, node: ast.expr) -> Term:
         if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
@@ -107,7 +146,7 @@ class Rule:
             return constant(float(node.value))
         name = self._column(node)
         if name is not None and self.levels[name] is None:
-            return lambda data: data.state[name]
+            return self._values(name)
         if fold(self._word(node)) in ("yes", "no"):  # a yes/no column is read as 1/0
             return constant(fold(self._word(node)) == "yes")
         numeric = [column for column, levels in self.levels.items() if levels is None]
@@ -139,6 +178,11 @@ def level_of(name: object, levels: list[str], treatment: str) -> int:
 
 def is_rule(text: str, levels: list[str]) -> bool:
     return label_key(text) not in map(label_key, levels) and bool(re.search(r"\bif\b|[<>=]", text))
+
+
+def same_steps(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two plans are written the same, apart from letter case and spacing."""
+    return list(map(label_key, first)) == list(map(label_key, second))
 
 
 @contextmanager

@@ -6,9 +6,21 @@ import numpy as np
 
 from orthogen.data.clock import Clock
 from orthogen.data.records import Records, varies
-from orthogen.data.roles import Roles
+from orthogen.data.roles import Roles, among
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
+
+
+def is_final(records: Records, roles: Roles, outcome: str) -> bool:
+    varying = varies(records.values[outcome])
+    if roles.final is None:
+        return not varying.any()
+    if among(outcome, roles.final) and varying.any():
+        raise InputError(
+            f"final says that '{outcome}' is one value per patient, but it varies within patient "
+            f"'{records.ids[varying.argmax()]}' ({varying.sum()} patients in all). Correct those rows."
+        )
+    return among(outcome, roles.final)
 
 
 @dataclass(frozen=True)
@@ -18,7 +30,7 @@ class Timing:
     Attributes:
         first_row: Earlier rows hold neither a treatment nor anything known before one.
         steps: The number of steps, up to the last outcome.
-        final: The outcomes that are constant within every patient, and so never history.
+        final: The outcomes that are one value per patient, and so never history.
         outcome_after: Whether the outcome is measured after its own row's treatment.
         all_after: Whether every time-varying column is.
     """
@@ -35,7 +47,7 @@ class Timing:
         empty = [n for n in (roles.treatment, *roles.outcomes) if np.isnan(records.values[n]).all()]
         if empty:
             raise InputError(*(f"Column '{name}' is blank in every row." for name in empty))
-        final = [name for name in roles.outcomes if not varies(records.values[name]).any()]
+        final = [name for name in roles.outcomes if is_final(records, roles, name)]
         history = [name for name in roles.outcomes + roles.covariates if name not in final]
         outcome_after = roles.is_after(roles.outcomes[0])
 

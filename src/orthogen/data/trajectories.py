@@ -27,7 +27,10 @@ class Trajectories:
         label_steps: The steps at which the study records the outcome at all, (T,).
         levels: The number of treatment levels.
         binary: Whether the outcome is one 0/1 column, left unscaled.
-        state: Columns in the user's units for rules to read, each (N, T). Models never see them.
+        state: Columns in the user's units for rules to read, each (N, T), and NaN until they are
+            first measured. Models never see them.
+        recorded: A user's outcomes as they were written, standardised, (N, T, D), float64. Their
+            `labels` have ties spread out and outliers pulled in.
     """
 
     covariates: Tensor
@@ -40,6 +43,7 @@ class Trajectories:
     levels: int = 2
     binary: bool = False
     state: Mapping[str, Tensor] = field(default_factory=dict)
+    recorded: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.valid)
@@ -63,6 +67,7 @@ class Trajectories:
             valid=self.valid[patients],
             observed=self.observed[patients],
             state={name: column[patients] for name, column in self.state.items()},
+            recorded=None if self.recorded is None else self.recorded[patients],
         )
 
     def origin_steps(self, tau: int) -> Tensor:

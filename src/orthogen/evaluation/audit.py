@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from orthogen.data.design import CHECK, STOP, TRAIN, Design
-from orthogen.data.encoding import Encoding, aligned
 from orthogen.data.panel import Panel
 from orthogen.data.plans import Plan
 from orthogen.data.trajectories import UNKNOWN, Trajectories, ahead
+from orthogen.evaluation.readings import describe_columns
 
 DROPOUT_NOTE = "Results describe the outcome had everyone stayed observed. Deaths count as dropout."
 
@@ -34,7 +33,9 @@ class Audit:
     def of(cls, panel: Panel, design: Design) -> "Audit":
         data, exists, plans = design.data, panel.records.exists, design.plans
         between = exists.cumsum(1).astype(bool) & exists[:, ::-1].cumsum(1)[:, ::-1].astype(bool)
-        usable = torch.stack([data.origins(plan.tau).any(1) for plan in plans.values()]).any(0)
+        usable = torch.stack([plan.origins(data).any(1) for plan in plans.values()]).any(0)
+        timing = design.encoding.timing
+        end = timing.first_row + timing.steps if timing.steps < panel.timing.steps else exists.shape[1]
         cohort = {
             "patients": len(data),
             "patients kept: observed at some origin": int(usable.sum()),
@@ -47,6 +48,7 @@ class Audit:
             "patients for checking calibration": int((design.part == CHECK).sum()),
             "rows": int(exists.sum()),
             "rows dropped: past follow_up": panel.rows_past_follow_up,
+            "rows dropped: later than all but a few patients' last outcome": int(exists[:, end:].sum()),
             "skipped times, read as gaps": int((between & ~exists).sum()),
         }
         followers = {name: plan.followed(data).any(1).sum(0).tolist() for name, plan in plans.items()}
@@ -56,9 +58,9 @@ class Audit:
 
 def window_flow(plan: Plan, data: Trajectories) -> dict[str, int]:
     """Windows that leave the plan or the study still train the models, up to that point."""
-    alive = data.origins(plan.tau)
+    alive = plan.origins(data)
     flow = {
-        "dropped: no outcome time within follow-up": int((data.valid & ~alive).sum()),
+        "dropped: the plan cannot start then": int((data.valid & ~alive).sum()),
         "kept": int(alive.sum()),
     }
     for stage in range(plan.tau):
@@ -70,55 +72,3 @@ def window_flow(plan: Plan, data: Trajectories) -> dict[str, int]:
             flow[reason] = flow.get(reason, 0) + int((alive & ~ahead(stays, stage)).sum())
             alive = alive & ahead(stays, stage)
     return flow | {"followed to the outcome": int(alive.sum())}
-
-
-def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
-    roles, records, timing = panel.roles, panel.records, panel.timing
-    kinds = {"continuous": "continuous", "whole": "whole numbers", "binary": "binary"}
-    grid = (
-        f"steps of {roles.step} from each first row"
-        if timing.clock.dated
-        else f"steps of {timing.clock.step:g}"
-    )
-    columns = {
-        roles.time: f"time in {grid}",
-        roles.treatment: f"treatment: {', '.join(sorted(encoding.levels))}",
-    }
-    for outcome in encoding.outcomes:
-        final = ", final, so never history" * (outcome.name in timing.final)
-        columns[outcome.name] = f"outcome, {kinds[outcome.kind]}{final}"
-    for feature in encoding.covariates:
-        kind = "numbers" if feature.levels is None else f"text with {len(feature.levels)} common levels"
-        constant = ", constant or blank, so unused" * (feature.scale == 0)
-        columns[feature.name] = (
-            f"{'static' if feature.name in roles.static else 'covariate'}, {kind}{constant}"
-        )
-    for name in (roles.treatment, *roles.outcomes, *roles.covariates):
-        blank = np.isnan(records.values[name][records.exists]).mean()
-        columns[name] += ", measured after its row's treatment" * roles.is_after(name)
-        columns[name] += f", {blank:.0%} blank" if blank >= 0.005 else ""
-    return columns
-
-
-def timeline(panel: Panel, design: Design) -> list[str]:
-    """One patient's first window in words, to show how the timing was read. It holds patient data."""
-    plan, data, roles, timing = next(iter(design.plans.values())), design.data, panel.roles, panel.timing
-    origins = data.origins(plan.tau)
-    score = origins * (1 + plan.followed(data).sum(-1) + 0.5 * (torch.arange(data.steps) > 0))
-    patient, origin = divmod(int(score.argmax()), data.steps)
-
-    def shown(name: str, step: int) -> str:
-        value = aligned(panel.records, roles, timing, name, data.steps)[patient, step]
-        labels = panel.records.labels.get(name)
-        text = "blank" if np.isnan(value) else labels[int(value)] if labels else f"{value:.6g}"
-        return f"{name} = {text} ({roles.time} {timing.decision_time(step - roles.is_after(name))})"
-
-    history = [feature.name for feature in design.encoding.features if feature.name not in roles.static]
-    lines = [f"Patient '{panel.records.ids[patient]}', plan '{plan.name}', at={timing.decision_time(origin)}"]
-    for step in range(origin, origin + plan.tau):
-        known = [shown(name, step) for name in history if timing.first_row + step >= roles.is_after(name)]
-        lines += [
-            f"known:    {', '.join(known) or 'nothing that varies'}",
-            f"then:     {shown(roles.treatment, step)}",
-        ]
-    return [*lines, f"outcome:  {', '.join(shown(name, origin + plan.tau) for name in roles.outcomes)}"]

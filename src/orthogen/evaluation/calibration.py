@@ -102,13 +102,18 @@ def doubly_robust_crps(
 ) -> list[dict[str, Score]]:
     """Eq. 71 with the CRPS as its score, per outcome. All models meet the same nuisance draws."""
     origins, scores = windows.origins, []
-    terms = list(windows.terms(NUISANCE_DRAWS, torch.Generator().manual_seed(seed)))
+
+    def restored(draws: Tensor) -> Tensor:
+        return torch.stack([windows.restored(draws, j) for j in range(draws.shape[-1])], -1)
+
+    generator = torch.Generator().manual_seed(seed)
+    terms = [(rows, weight, restored(y)) for rows, weight, y in windows.terms(NUISANCE_DRAWS, generator)]
     for sampler in samplers.values():
         draws = sampler(windows.cohort.histories, origins, DRAWS, torch.Generator().manual_seed(seed + 1))
-        draws = draws.double().mT.sort(-1).values.contiguous()
+        draws = restored(draws).mT.sort(-1).values.contiguous()
         score = -torch.as_tensor(mean_gap(draws.numpy())) / 2
         for rows, weight, y in terms:
-            score[rows[origins]] += weight[:, None] * expected_distance(draws[rows[origins]], y.double().mT)
+            score[rows[origins]] += weight[:, None] * expected_distance(draws[rows[origins]], y.mT)
         scores.append(score)
     results, patient = [], origins.nonzero()[:, 0]
     for values in torch.stack(scores, -1).unbind(1):

@@ -8,6 +8,7 @@ import numpy as np
 from orthogen.data.design import CHECK, TRAIN, Design
 from orthogen.data.outcomes import Outcome
 from orthogen.data.plans import Plan
+from orthogen.data.scaling import Array
 from orthogen.evaluation.audit import Audit
 from orthogen.evaluation.calibration import (
     BASELINE,
@@ -19,8 +20,8 @@ from orthogen.evaluation.calibration import (
     linear_sampler,
 )
 from orthogen.evaluation.overlap import Table, balance_table, overlap_table
-from orthogen.evaluation.population import Averages, Followers, disclosable, population_averages
 from orthogen.evaluation.support import Support
+from orthogen.evaluation.survey import Survey, Tally
 from orthogen.evaluation.windows import Windows
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Cohort
@@ -29,21 +30,34 @@ from orthogen.seeds import derive_seed
 
 @dataclass(frozen=True)
 class PlanEvidence:
-    """`calibration` and `scores` have one entry per outcome. Scores are on the standardised scale."""
+    """The diagnostics of one plan.
+
+    Attributes:
+        calibration: One per outcome.
+        scores: One per outcome, on the standardised scale.
+        unsupported: For each kind of patient that lacks support, in words, how many do in each slot.
+    """
 
     overlap: Table
     balance: Table
     calibration: list[Calibration]
     scores: list[dict[str, Score]]
+    unsupported: dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`averages` has one entry per outcome."""
+    """A fit's aggregates.
+
+    Attributes:
+        everyone: The averages of all plans, over all patients.
+        supported: Those of one plan or a pair, over the patients who have support for them. There is
+            none where that leaves nobody out.
+    """
 
     audit: Audit
-    followers: Followers
-    averages: list[Averages]
+    everyone: Tally
+    supported: list[Tally]
     plans: dict[str, PlanEvidence]
 
 
@@ -52,12 +66,7 @@ def study_windows(design: Design, nuisances: Nuisances) -> list[Windows]:
     cohort = Cohort.of(design.data)
     folds = nuisances.spread(cohort)
     folds[design.part == TRAIN] = nuisances.problem.fold_of
-    return Windows.of(nuisances, list(design.plans.values()), cohort, folds)
-
-
-def averages_at(windows: Sequence[Windows], outcome: int, cuts: Sequence[float]) -> Averages:
-    seed = derive_seed(windows[0].nuisances.problem.seed, "population") >> 1
-    return population_averages(windows, outcome, cuts, seed)
+    return Windows.of(nuisances, list(design.plans.values()), cohort, folds, design.encoding.outcomes)
 
 
 def stored_cuts(outcome: Outcome, named: Sequence[float]) -> list[float]:
@@ -70,23 +79,23 @@ def stored_cuts(outcome: Outcome, named: Sequence[float]) -> list[float]:
 def gather_evidence(
     design: Design,
     audit: Audit,
-    nuisances: Nuisances,
+    windows: list[Windows],
     supports: Mapping[str, Support],
     samplers: Mapping[str, Mapping[str, Sampler]],
     thresholds: Sequence[Sequence[float]],
 ) -> Evidence:
     """`samplers` has, for each plan, the model's own learner first and then those to compare with it."""
-    windows, encoding, problem = study_windows(design, nuisances), design.encoding, nuisances.problem
-    followers = Followers.of(
-        windows, [supports[w.plan.name].unsupported(w.cohort, w.origins) for w in windows]
-    )
-    averages = [
-        disclosable(averages_at(windows, j, stored_cuts(outcome, thresholds[j])), followers)
-        for j, outcome in enumerate(encoding.outcomes)
-    ]
-    plans, seed = {}, derive_seed(problem.seed, "calibration") >> 1
-    for whole in windows:
-        plan, unseen = whole.plan, whole.select(design.part == CHECK)
+    encoding = design.encoding
+    nuisances = windows[0].nuisances
+    problem = nuisances.problem
+    survey = Survey(windows, supports)
+    cuts = [stored_cuts(outcome, named) for outcome, named in zip(encoding.outcomes, thresholds, strict=True)]
+    everyone, *supported = survey.tallies(cuts)
+    seed = derive_seed(problem.seed, "calibration") >> 1
+    plans = {}
+    for p, whole in enumerate(windows):
+        plan = whole.plan
+        unseen = whole.select(design.part == CHECK)
         models = dict(samplers[plan.name])
         checks = calibration(unseen, next(iter(models.values())), seed)
         if has_followers(nuisances, plan):
@@ -96,10 +105,15 @@ def gather_evidence(
             if checks[0].verdict == "too few"
             else doubly_robust_crps(unseen, models, seed)
         )
+        kinds = survey.shortfalls[p].kinds(whole, supports[plan.name], encoding)
         plans[plan.name] = PlanEvidence(
-            overlap_table(whole), balance_table(whole, encoding.feature_names), checks, scores
+            overlap=overlap_table(whole),
+            balance=balance_table(whole, encoding.feature_names),
+            calibration=checks,
+            scores=scores,
+            unsupported={text: survey.count(p, rows) for text, rows in kinds.items()},
         )
-    return Evidence(audit, followers, averages, plans)
+    return Evidence(audit, everyone, supported, plans)
 
 
 def has_followers(nuisances: Nuisances, plan: Plan) -> bool:

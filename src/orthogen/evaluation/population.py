@@ -34,7 +34,7 @@ class Averages:
     critical: Array
 
     def statistic(self, cut: float) -> int | None:
-        matches = np.flatnonzero(np.isclose(self.cuts, cut, rtol=0, atol=1e-9))
+        matches = np.flatnonzero(self.cuts == cut)
         return int(matches[0]) + 1 if len(matches) else None
 
 
@@ -49,29 +49,67 @@ class Followers:
     unsupported: Array
 
     @classmethod
-    def of(cls, windows: Sequence[Windows], unsupported: Sequence[Tensor]) -> "Followers":
-        """`unsupported` marks, per plan, the origins whose patient would get no prediction."""
-        origins = with_pool(torch.stack([w.origins for w in windows], -1).double())
-        ratios = with_pool(torch.stack([w.ratios[..., -1] for w in windows], -1).double())
-        lacking = with_pool(
-            torch.stack([w.origins & u for w, u in zip(windows, unsupported, strict=True)], -1).double()
-        )
+    def of(cls, windows: Sequence[Windows], lacking: Sequence[Tensor], group: "Group") -> "Followers":
+        """`lacking` has, per plan, how far each origin counts as unsupported."""
+        origins = group.slots([w.origins for w in windows])
+        ratios = group.slots([w.ratios[..., -1] for w in windows])
         count = origins.sum(0).clamp(min=1)
-        parts = (origins > 0).sum(0), (ratios > 0).sum(0), effective_size(ratios)
-        return cls(*(p.double().numpy() for p in (*parts, ratios.sum(0) / count, lacking.sum(0) / count)))
+        return cls(
+            patients=(origins > 0).sum(0).double().numpy(),
+            followers=(ratios > 0).sum(0).double().numpy(),
+            effective=effective_size(ratios).numpy(),
+            mean_ratio=(ratios.sum(0) / count).numpy(),
+            unsupported=(group.slots(lacking).sum(0) / count).clamp(max=1).numpy(),
+        )
 
 
-def with_pool(values: Tensor) -> Tensor:
-    """Appends each patient's sum over origins as one more slot, (N, T + 1, ...)."""
-    return torch.cat([values, values.sum(1, keepdim=True)], 1)
+@dataclass(frozen=True)
+class Group:
+    """Some plans, and the patients over whom their averages are taken.
+
+    Attributes:
+        plans: Places among the study's plans.
+        members: The origins that count, (N, T).
+        pooled: For each of the plans, the steps that the last slot pools, (T, plans).
+    """
+
+    plans: list[int]
+    members: Tensor
+    pooled: Tensor
+
+    @classmethod
+    def everyone(cls, windows: Sequence[Windows]) -> "Group":
+        return cls.of(windows, list(range(len(windows))), torch.ones_like(windows[0].origins))
+
+    @classmethod
+    def of(cls, windows: Sequence[Windows], plans: list[int], members: Tensor) -> "Group":
+        """Plans of one length pool the same steps, so that they can be compared.
+
+        A step with very few patients is left out, since the pool less the other steps would reveal them.
+        """
+        enough = torch.stack([(w.origins & members).sum(0) >= MIN_DISCLOSED for w in windows], -1)
+        taus = torch.tensor([w.plan.tau for w in windows])
+        return cls(plans, members, torch.stack([enough[:, taus == taus[p]].all(1) for p in plans], -1))
+
+    def select(self, patients: slice) -> "Group":
+        return replace(self, members=self.members[patients])
+
+    def slots(self, by_plan: Sequence[Tensor]) -> Tensor:
+        """From every plan's (N, T, ...) to the group's (N, T + 1, ..., plans). The last slot is the pool."""
+        values = torch.stack([by_plan[p] for p in self.plans], -1).double()
+        values[~self.members] = 0
+        pool = torch.einsum("it...p,tp->i...p", values, self.pooled.double())
+        return torch.cat([values, pool[:, None]], 1)
 
 
 def influence_values(windows: Windows, outcome: int, cuts: Tensor, seed: int) -> Tensor:
     """Eq. 71's weights applied to y and to each 1{y < cut}, (N, T, statistics)."""
     values = torch.zeros(*windows.origins.shape, 1 + len(cuts), dtype=torch.float64)
     order = cuts.argsort()
-    for rows, weight, draws in windows.terms(DRAWS, torch.Generator().manual_seed(seed)):
-        y = draws[..., outcome].double().contiguous()
+    for stage, (rows, weight, draws) in enumerate(windows.terms(DRAWS, torch.Generator().manual_seed(seed))):
+        observed = stage == windows.plan.tau
+        y = windows.recorded(outcome)[rows][:, None] if observed else windows.restored(draws, outcome)
+        y = y.contiguous()
         counts = y.new_zeros(len(y), len(cuts) + 1)
         counts.scatter_add_(1, torch.bucketize(y, cuts[order], right=True), torch.ones_like(y))
         below = counts.cumsum(1)[:, order.argsort()] / y.shape[1]
@@ -80,28 +118,36 @@ def influence_values(windows: Windows, outcome: int, cuts: Tensor, seed: int) ->
 
 
 def population_averages(
-    windows: Sequence[Windows], outcome: int, cuts: Sequence[float], seed: int
-) -> Averages:
-    """Sums are taken block by block, so memory does not grow with the cohort.
-
-    With S_i the sum of a patient's influence values over n_i origins, the estimate is sum S / sum n,
-    and its variance is sum (S_i - n_i estimate)^2 / (sum n)^2.
-    """
+    windows: Sequence[Windows], outcome: int, cuts: Sequence[float], seed: int, groups: Sequence[Group]
+) -> list[Averages]:
+    """One per group. Sums are taken block by block, so memory does not grow with the cohort."""
     points = torch.tensor(list(cuts), dtype=torch.float64)
-    sums: list[Tensor] = []
+    totals: list[list[Tensor]] = [[] for _ in groups]
     for number, block in enumerate(patient_blocks(windows[0].cohort)):
         parts = [w.select(block) for w in windows]
-        s = with_pool(torch.stack([influence_values(w, outcome, points, seed + number) for w in parts], -1))
-        n = with_pool(torch.stack([w.origins for w in parts], -1).double())
-        new = [
-            n.sum(0),
-            s.sum(0),
-            torch.einsum("itp,itq->tpq", n, n),
-            torch.einsum("itkp,itq->tkpq", s, n),
-            torch.einsum("itkp,itkq->tkpq", s, s),
-            torch.einsum("itkp,itlp->tpkl", s, s),
-        ]
-        sums = [old + part for old, part in zip(sums, new, strict=True)] if sums else new
+        values = [influence_values(w, outcome, points, seed + number) for w in parts]
+        for g, group in enumerate(group.select(block) for group in groups):
+            new = sums_of(group.slots(values), group.slots([w.origins for w in parts]))
+            totals[g] = [old + part for old, part in zip(totals[g], new, strict=True)] if number else new
+    return [averages_from(sums, points.numpy(), seed) for sums in totals]
+
+
+def sums_of(s: Tensor, n: Tensor) -> list[Tensor]:
+    return [
+        n.sum(0),
+        s.sum(0),
+        torch.einsum("itp,itq->tpq", n, n),
+        torch.einsum("itkp,itq->tkpq", s, n),
+        torch.einsum("itkp,itkq->tkpq", s, s),
+        torch.einsum("itkp,itlp->tpkl", s, s),
+    ]
+
+
+def averages_from(sums: list[Tensor], cuts: Array, seed: int) -> Averages:
+    """With S_i the sum of a patient's influence values over n_i origins, the estimate is sum S / sum n.
+
+    Its variance is sum (S_i - n_i estimate)^2 / (sum n)^2.
+    """
     count, total, nn, sn, across_plans, across_cuts = (part.numpy() for part in sums)
     count = np.where(count > 0, count, np.nan)
     estimate = total / count[:, None]
@@ -115,7 +161,7 @@ def population_averages(
     )
     own = np.einsum("tkpp->tpk", sn)[..., None], np.einsum("tpp->tp", nn)[..., None, None]
     joint = centred(across_cuts, *own, estimate.swapaxes(1, 2))[..., 1:, 1:]
-    return Averages(points.numpy(), estimate, covariance, critical_values(np.nan_to_num(joint), seed))
+    return Averages(cuts, estimate, covariance, critical_values(np.nan_to_num(joint), seed))
 
 
 def critical_values(covariances: Array, seed: int) -> Array:
@@ -130,13 +176,3 @@ def critical_values(covariances: Array, seed: int) -> Array:
             errors = noise * np.sqrt(values.clip(min=0)) @ vectors.T
             critical[index] = max(1.96, np.quantile(np.abs(errors).max(1), 0.95))
     return critical
-
-
-def disclosable(averages: Averages, followers: Followers) -> Averages:
-    """Blanks the estimates that rest on so few patients that they could reveal one."""
-    few = (followers.patients < MIN_DISCLOSED) | (
-        (followers.followers > 0) & (followers.effective < MIN_DISCLOSED)
-    )
-    hidden = np.where(few, np.nan, 1.0)[:, None]
-    covariance = averages.covariance * hidden[..., None] * hidden[..., None, :]
-    return replace(averages, estimate=averages.estimate * hidden, covariance=covariance)

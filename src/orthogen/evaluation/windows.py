@@ -1,12 +1,14 @@
 """A plan's windows in a cohort, with the ratios that inference uses."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from orthogen.data.outcomes import Outcome
 from orthogen.data.plans import Plan
 from orthogen.data.trajectories import ahead
 from orthogen.learning.generators import draw
@@ -34,6 +36,7 @@ def patient_blocks(cohort: Cohort) -> Iterator[slice]:
 class Windows:
     """Attributes:
     folds: For each patient, a nuisance set that was not fitted to them, (N,).
+        outcomes: How a user's outcomes are recorded; none for a benchmark's.
     """
 
     nuisances: Nuisances
@@ -41,19 +44,27 @@ class Windows:
     cohort: Cohort
     folds: Tensor
     chances: Chances
+    outcomes: Sequence[Outcome] = ()
 
     @classmethod
-    def of(cls, nuisances: Nuisances, plans: list[Plan], cohort: Cohort, folds: Tensor) -> list["Windows"]:
+    def of(
+        cls,
+        nuisances: Nuisances,
+        plans: list[Plan],
+        cohort: Cohort,
+        folds: Tensor,
+        outcomes: Sequence[Outcome] = (),
+    ) -> list["Windows"]:
         chances = nuisances.chances(cohort, folds)
-        return [cls(nuisances, plan, cohort, folds, chances) for plan in plans]
+        return [cls(nuisances, plan, cohort, folds, chances, outcomes) for plan in plans]
 
     def select(self, patients: Tensor | slice) -> "Windows":
         chances = Chances(*(table[patients] for table in self.chances))
-        return Windows(self.nuisances, self.plan, self.cohort.select(patients), self.folds[patients], chances)
+        return replace(self, cohort=self.cohort.select(patients), folds=self.folds[patients], chances=chances)
 
     @cached_property
     def origins(self) -> Tensor:
-        return self.cohort.data.origins(self.plan.tau)
+        return self.plan.origins(self.cohort.data)
 
     @cached_property
     def ratios(self) -> Tensor:
@@ -63,6 +74,20 @@ class Windows:
     def clipped(self, floor: float, cap: float | None) -> Tensor:
         chance = step_chances(self.plan, self.cohort, self.chances, floor)
         return cumulative_ratios(self.plan.followed(self.cohort.data), chance, cap)
+
+    def restored(self, draws: Tensor, outcome: int) -> Tensor:
+        """One outcome of the networks' `draws`, (..., D), as standardised values with their ties."""
+        values = draws[..., outcome].double()
+        if not self.outcomes:
+            return values
+        recording = self.outcomes[outcome]
+        return torch.as_tensor(np.asarray(recording.standardise(recording.restore(values.numpy()))))
+
+    def recorded(self, outcome: int) -> Tensor:
+        """The standardised outcome at the end of each window, exactly as it was written, (N, T)."""
+        data = self.cohort.data
+        values = data.labels if data.recorded is None else data.recorded
+        return ahead(values[..., outcome], self.plan.tau).double()
 
     def terms(self, draws: int, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """The terms of Eq. 71. Summing weight * mean f(y) over them estimates E f(Y) doubly robustly.

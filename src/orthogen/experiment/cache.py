@@ -33,7 +33,7 @@ def code_digest(components: Iterable[Any]) -> str:
 
 def content_digest(data: Trajectories) -> str:
     """Of all that a model can see of these patients."""
-    parts = {name: part for name, part in vars(data).items() if name != "state"}
+    parts = {name: part for name, part in vars(data).items() if name not in ("state", "recorded")}
     tensors = {name: torch.as_tensor(part).contiguous().clone() for name, part in parts.items()}
     return hashlib.sha256(save(tensors)).hexdigest()
 

@@ -50,7 +50,7 @@ def target_objective(
 ) -> WeightedScore:
     """The learner's risk on patients whom the nuisances of their fold have not seen."""
     problem, data = nuisances.problem, cohort.data
-    method, origins = problem.settings.method, data.origins(plan.tau)
+    method, origins = problem.settings.method, plan.origins(data)
     followed = plan.followed(data)
     ratios = followed.float()
     if learner.uses_propensity:

@@ -141,7 +141,7 @@ def step_chances(plan: Plan, cohort: Cohort, chances: Chances, floor: float) -> 
     """The chance of taking each step of the window from t and staying observed, (N, T, tau)."""
     steps = []
     for stage in range(plan.tau):
-        level = plan.assigned(cohort.data, stage)[..., None]
+        level = plan.assigned(cohort.data, stage).clamp(min=0)[..., None]  # nobody follows an undecided rule
         staying = chances.label if stage == plan.tau - 1 else chances.next_row
         taken, seen = (p.gather(2, level)[..., 0].clamp(min=floor) for p in (chances.treatment, staying))
         steps.append(ahead(taken * seen, stage))

@@ -31,6 +31,7 @@ class Question:
     risks: Mapping[str, list[tuple[str, float]]] = field(default_factory=dict)
     force: bool = False
     panel: Panel | None = None
+    among: str | None = None
 
 
 def embedded(figure: Figure) -> str:
@@ -48,6 +49,7 @@ def answers(model: Estimator, question: Question, outcome: Outcome, named: list[
             "outcome": outcome.name,
             "force": question.force,
             "panel": question.panel,
+            "among": question.among,
             **threshold,
         }
         found += [model.average(plan, question.at, **options) for plan in model.plans]
@@ -57,7 +59,7 @@ def answers(model: Estimator, question: Question, outcome: Outcome, named: list[
 
 def plan_section(model: Estimator, plan: str, question: Question) -> dict[str, Any]:
     names = [outcome.name for outcome in model.fitted.encoding.outcomes]
-    answer = model.average(plan, question.at, outcome=names[0])
+    answer = model.average(plan, question.at, outcome=names[0], among="everyone")
     checks = [
         {
             "outcome": name,
@@ -88,7 +90,14 @@ def render_report(model: Estimator, question: Question) -> str:
             "answers": answers(model, question, y, named),
             "figure": y.kind != "binary"
             and embedded(
-                plots.cdfs(model, question.at, outcome=y.name, force=question.force, panel=question.panel)
+                plots.cdfs(
+                    model,
+                    question.at,
+                    outcome=y.name,
+                    among=question.among,
+                    force=question.force,
+                    panel=question.panel,
+                )
             ),
         }
         for y, named in zip(fitted.encoding.outcomes, fitted.thresholds, strict=True)

@@ -12,8 +12,9 @@ from torch import Tensor
 from orthogen.errors import InputError
 from orthogen.files import atomic, digest, require_writable, write_text
 from orthogen.storage.codec import decode, encode
+from orthogen.storage.migrations import from_format_1
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MANIFEST = "model.json"
 REPORT = "report.html"
 Content = TypeVar("Content")
@@ -73,7 +74,11 @@ def read_folder(folder: Path, kind: type[Content]) -> Content:
             raise ValueError(f"{name} does not match its checksum")
         if digest(manifest["model"]) != manifest["checksum"]:
             raise ValueError(f"{MANIFEST} does not match its checksum")
-        return decode(kind, manifest["model"], load(packed))
+        tensors = load(packed)
+        body = manifest["model"]
+        if manifest["format"] == 1:
+            from_format_1(body, tensors)
+        return decode(kind, body, tensors)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from orthogen.data.barriers import Barrier
 from orthogen.data.encoding import Encoding
 from orthogen.data.scaling import Array
 from orthogen.evaluation.evidence import Evidence
@@ -19,11 +20,19 @@ class FittedPlan:
     steps: As the user wrote them.
     laws: The names of the networks whose mixture predicts.
     counts: Of patients and followers by origin and previous treatment.
+    decision: The step that population answers describe by default.
+    least_chance: See `Support`.
+    barriers: Likewise.
+    steps_needed: The known steps that a short history must end with; None if only a whole one will do.
     """
 
     steps: list[str]
     laws: list[str]
     counts: Array
+    decision: int
+    least_chance: float
+    barriers: list[Barrier]
+    steps_needed: int | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class FittedModel:
     thresholds: Those that the user named, per outcome.
     fingerprint: Of the encoded table, to recognise it again.
     question_time: The decision time that a report describes, if the study named one.
+    among: Whom population answers are about by default.
     """
 
     learner: str
@@ -46,6 +56,7 @@ class FittedModel:
     plans: dict[str, FittedPlan]
     thresholds: list[list[float]]
     question_time: float | None
+    among: str
     evidence: Evidence
     networks: dict[str, dict[str, Tensor]]
     fingerprint: str

@@ -1,0 +1,78 @@
+"""Histories that lack rows. A model knows only as much of that as its training patients had."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.records import Records
+from orthogen.data.roles import Roles
+from orthogen.data.timing import Timing
+
+LEAST_EXAMPLES = 20  # patients; from fewer, a model has not learned what a blank means
+
+
+@dataclass(frozen=True)
+class Holes:
+    """What each patient's history lacks before each decision. Arrays are (N, T).
+
+    Attributes:
+        count: The earlier steps whose treatment is unknown, for want of a row or of a cell.
+        since: The steps that are known since the last of those; 0 if it is the previous one.
+    """
+
+    count: np.ndarray
+    since: np.ndarray
+
+    @property
+    def previous(self) -> np.ndarray:
+        return (self.count > 0) & (self.since == 0)
+
+
+@dataclass(frozen=True)
+class Completeness:
+    """What the training histories lacked.
+
+    Attributes:
+        untreated_steps: Steps at which the study records no treatment, such as a baseline visit.
+        unknown_previous: Whether enough patients had a decision whose previous treatment is unknown.
+        most_holes: The most unknown steps that enough patients had before a decision.
+    """
+
+    untreated_steps: list[int]
+    unknown_previous: bool
+    most_holes: int
+
+    @classmethod
+    def of(cls, records: Records, roles: Roles, timing: Timing) -> "Completeness":
+        treated = ~np.isnan(timing.align(records.values[roles.treatment], False, timing.steps))
+        untreated = np.flatnonzero(treated[:, :-1].sum(0) < MIN_DISCLOSED).tolist()
+        holes = cls(untreated, False, 0).holes(records, roles, timing, timing.steps)
+        decisions = treated & (np.arange(timing.steps) < timing.steps - 1)
+        most = np.sort((holes.count * decisions).max(1))[-LEAST_EXAMPLES:][0]
+        return cls(untreated, bool((holes.previous & decisions).any(1).sum() >= LEAST_EXAMPLES), int(most))
+
+    def holes(self, records: Records, roles: Roles, timing: Timing, steps: int) -> Holes:
+        step = np.arange(steps)
+        unknown = np.isnan(timing.align(records.values[roles.treatment], False, steps))
+        unknown &= ~np.isin(step, self.untreated_steps)
+        after_one = np.pad(unknown, ((0, 0), (1, 0)))[:, :-1]
+        return Holes(after_one.cumsum(1), step - np.maximum.accumulate(after_one * step, axis=1))
+
+    def padded(self, records: Records, roles: Roles, timing: Timing, known_from: np.ndarray) -> Records:
+        """Fills the holes before step `known_from`, (N,), with copies of that step's row.
+
+        Left empty, they would make that row look like the patient's first. Whether predictions
+        depend on the true rows is measured when a model is fitted.
+        """
+        row = np.arange(records.exists.shape[1])
+        source = (timing.first_row + known_from).clip(max=row[-1])[:, None]
+        earlier = (row < source) & (known_from > 0)[:, None]
+        values = {}
+        for name, grid in records.values.items():
+            hole = ~records.exists
+            if name == roles.treatment:
+                step = row - timing.first_row
+                hole = np.isnan(grid) & (step >= 0) & ~np.isin(step, self.untreated_steps)
+            values[name] = np.where(earlier & hole, np.take_along_axis(grid, source, 1), grid)
+        return replace(records, exists=records.exists | earlier, values=values)

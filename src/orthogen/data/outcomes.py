@@ -120,10 +120,11 @@ class Outcome:
         within = ties.knots_within(labels, spikes, self._width(spikes))
         knots = np.unique(within + ties.knots_between(labels, spikes))
         spread = spiked._spread(values, np.random.default_rng(0))
+        largest_share = np.unique(values, return_counts=True)[1].max() / len(values)
         return replace(
             spiked,
             knots=knots.tolist(),
-            positions=ties.smooth_positions(knots, spread, self.standardise(shared)).tolist(),
+            positions=ties.smooth_positions(knots, spread, self.standardise(shared), largest_share).tolist(),
             lowest=float(spikes[0]) if spikes[0] == values.min() else -math.inf,
             highest=float(spikes[-1]) if spikes[-1] == values.max() else math.inf,
         )

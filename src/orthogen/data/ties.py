@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import pdtrc
 
-from orthogen.data.disclosure import common_values, recorded, roundest
+from orthogen.data.disclosure import common_values, recorded, roundest, shared_range
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 
@@ -21,9 +21,10 @@ CHANCE = 1e-5
 LARGE_SHARE = 0.02
 WITHIN_LARGE = np.array([0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1]) - 0.5
 WITHIN_SMALL = np.array([-0.5, 0.5])
-KNOT_LEVELS = (0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
+KNOT_LEVELS = (0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.997)
 KNOT_SLACK = 0.02
 SMOOTHING = 0.4  # SDs
+SMOOTHING_PER_SHARE = 2.5
 SMOOTH_SAMPLE = 200_000
 LEAST_TAIL = 5e-4
 
@@ -64,9 +65,11 @@ def knots_between(grid: Array, spikes: Array) -> list[float]:
     """Round numbers that part the other values into groups. None is taken from one patient."""
     others = np.where(np.isin(grid, spikes), np.nan, grid)
     values = recorded(others)
+    least, greatest = shared_range(others)
     knots = []
-    for level in KNOT_LEVELS if len(values) else ():
-        low, high = np.quantile(values, [level - KNOT_SLACK, level + KNOT_SLACK])
+    for level in KNOT_LEVELS if least < greatest else ():
+        slack = min(KNOT_SLACK, level / 2, (1 - level) / 2)
+        low, high = np.quantile(values, [level - slack, level + slack]).clip(least, greatest)
         if low < high and ((others >= low) & (others <= high)).any(1).sum() >= MIN_DISCLOSED:
             knots.append(roundest(low, high))
     return knots
@@ -83,13 +86,16 @@ def knots_within(grid: Array, spikes: Array, widths: Array) -> list[float]:
     return knots
 
 
-def smooth_positions(knots: Array, spread: Array, standardised: Array) -> Array:
+def smooth_positions(knots: Array, spread: Array, standardised: Array, largest_share: float) -> Array:
     """Where each knot must lie for the `spread` values to look like a blurred `standardised` outcome.
 
-    Far from a spike that is close to the outcome's own scale, so a straight line stays one.
+    Small spikes leave that close to the outcome's own scale, so a straight line stays one. The larger
+    the largest spike, the closer it is to a normal scale, on which a model's first guess gets its mass right.
     """
     rng = np.random.default_rng(0)
-    blurred = rng.choice(standardised, SMOOTH_SAMPLE) + SMOOTHING * rng.standard_normal(SMOOTH_SAMPLE)
+    blur = SMOOTHING + SMOOTHING_PER_SHARE * largest_share
+    blurred = rng.choice(standardised, SMOOTH_SAMPLE) + blur * rng.standard_normal(SMOOTH_SAMPLE)
+    blurred /= math.hypot(1, blur)
     shares = np.searchsorted(np.sort(spread), knots) / len(spread)
     return np.quantile(blurred, shares.clip(LEAST_TAIL, 1 - LEAST_TAIL)).round(4)
 

@@ -38,10 +38,13 @@ def fit_support(design: Design, windows: Windows) -> Support:
     follows = plan.followed(design.data)[..., -1]
     network = fit_follow_chance(windows.nuisances, plan)
     barriers = find_barriers(plan, design.data, design.encoding)
-    chance = chances(network, windows.cohort, origins)
-    least = least_chance(chance, follows[origins].numpy(), origins.nonzero()[:, 0].numpy())
     followers = int(follows.any(1).sum())
-    support = Support(network, count_followers(plan, design.data), followers, least, barriers)
+    support = Support(network, count_followers(plan, design.data), followers, 0.0, barriers)
+    # Those who are already known to lack support would draw the edge toward the others.
+    rest = origins & (support.verdicts(windows.cohort, origins) == verdicts.SUPPORTED)
+    if rest.any():
+        least = least_chance(chances(network, windows.cohort, rest), follows, rest)
+        support = replace(support, least_chance=least)
     return replace(support, barred_later=fit_barred_later(design, windows, support))
 
 
@@ -56,12 +59,11 @@ def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
     chance = step_chances(plan, windows.cohort, windows.chances, 0.0)
     weights = torch.zeros(windows.origins.shape)
     for stage in range(1, plan.tau):
-        rows = ahead(plan.faces(data, stage), stage) & windows.origins
-        takers = ahead(plan.complies(data, stage), stage)[rows].numpy()
-        if not takers.any():
-            continue
-        least = least_chance(chance[..., stage][rows].double().numpy(), takers, rows.nonzero()[:, 0].numpy())
-        barred = ahead(behind(barriers, stage, data), stage) | (chance[..., stage] < least)
+        takes = ahead(plan.complies(data, stage), stage)
+        barred = ahead(behind(barriers, stage, data), stage)
+        rest = ahead(plan.faces(data, stage), stage) & windows.origins & ~barred
+        rest &= (rest & takes).any(0)
+        barred |= chance[..., stage] < least_chance(chance[..., stage][rest].double().numpy(), takes, rest)
         weights = torch.where(barred & (weights == 0), reached[..., stage], weights)
     # One or two patients with large ratios are no evidence.
     return weights * ((weights > 0).sum(0) >= MIN_DISCLOSED)
@@ -114,9 +116,11 @@ class Shortfall:
         for code, level in enumerate([*encoding.levels, "not recorded"]):
             text = f"those whose previous {encoding.roles.treatment} is {level}"
             kinds[text] = (self.verdict == verdicts.NOBODY_THEN) & (previous == code)
+        barred = self.verdict == verdicts.BARRED
         for barrier in support.barriers:
             if barrier.stage == 0:
-                kinds[f"those with {barrier.text}"] = (self.verdict == verdicts.BARRED) & barrier.covers(data)
+                kinds[f"those with {barrier.text}"] = barred & barrier.covers(data)
+                barred = barred & ~barrier.covers(data)
         unlikely = self.verdict == verdicts.UNLIKELY
         text = f"those whose chance of following it is under {100 * support.least_chance:.2g}%"
         kinds[text + traits(unlikely, windows, encoding)] = unlikely
@@ -127,10 +131,10 @@ class Shortfall:
 
 
 def later_barrier(barriers: list[Barrier]) -> str:
-    first: dict[str, Barrier] = {}
+    first: dict[tuple[str, ...], Barrier] = {}
     for barrier in barriers:
         if barrier.stage > 0:
-            first.setdefault(barrier.column, barrier)
+            first.setdefault(tuple(condition.column for condition in barrier.conditions), barrier)
     if not first:
         return "a later step that hardly anyone like them takes"
     return " or ".join(f"step {barrier.stage + 1} with {barrier.text}" for barrier in first.values())

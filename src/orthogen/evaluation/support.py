@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.barriers import LEAST_EXPECTED, Barrier, behind, upper_edge
+from orthogen.data.barriers import Barrier, behind
+from orthogen.data.edges import LEAST_EXPECTED, Takers, upper_edge
 from orthogen.data.plans import Plan
 from orthogen.data.scaling import Array
 from orthogen.data.trajectories import Trajectories, ahead
@@ -72,13 +73,16 @@ def chances(network: BernoulliLaw, cohort: Cohort, mask: Tensor) -> Array:
     return encode(network, cohort.histories, mask)[:, 0].sigmoid().cpu().double().numpy()
 
 
-def least_chance(chance: Array, takers: np.ndarray, patient: np.ndarray) -> float:
-    """The modelled chance below which a row lacks support.
+def least_chance(chance: Array, takes: Tensor, rows: Tensor) -> float:
+    """The modelled `chance`, of the `rows`, below which one lacks support. `takes` and `rows` are (N, T).
 
     A model ranks patients better than it scales them. So where takers stop abruptly along its ranking, as
     at a barrier that several columns make together, that point counts.
     """
-    edge = upper_edge(-chance, takers, patient, LEAST_EXPECTED + 2) if takers.any() else None
+    takers = takes[rows].numpy()
+    if not takers.any():
+        return 0.0
+    edge = upper_edge(-chance, Takers(takers, rows.nonzero()[:, 0].numpy()), LEAST_EXPECTED + 2)
     usual = min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * float(takers.mean()))
     return usual if edge is None else max(usual, -edge)
 

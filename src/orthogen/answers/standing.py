@@ -90,7 +90,7 @@ class Standing:
             if effective < LEAST_EFFECTIVE_PATIENTS:
                 found.append(
                     f"Plan '{name}' has {followers.followers[self.slot, p]:.0f} followers and an effective "
-                    f"sample size of {np.floor(effective):.0f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
+                    f"sample size of {effective:.1f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
                 )
             if unsupported > MOST_UNSUPPORTED and followers.followers[self.slot, p] > 0:
                 found.append(

@@ -71,11 +71,13 @@ class Group:
         plans: Places among the study's plans.
         members: The origins that count, (N, T).
         pooled: For each of the plans, the steps that the last slot pools, (T, plans).
+        bands: Whether to find the critical values of bands, which cost most and no contrast needs.
     """
 
     plans: list[int]
     members: Tensor
     pooled: Tensor
+    bands: bool = True
 
     @classmethod
     def everyone(cls, windows: Sequence[Windows]) -> "Group":
@@ -127,19 +129,20 @@ def population_averages(
         parts = [w.select(block) for w in windows]
         values = [influence_values(w, outcome, points, seed + number) for w in parts]
         for g, group in enumerate(group.select(block) for group in groups):
-            new = sums_of(group.slots(values), group.slots([w.origins for w in parts]))
+            new = sums_of(group.slots(values), group.slots([w.origins for w in parts]), group.bands)
             totals[g] = [old + part for old, part in zip(totals[g], new, strict=True)] if number else new
     return [averages_from(sums, points.numpy(), seed) for sums in totals]
 
 
-def sums_of(s: Tensor, n: Tensor) -> list[Tensor]:
+def sums_of(s: Tensor, n: Tensor, bands: bool) -> list[Tensor]:
+    banded = s if bands else s[:, :, :1]
     return [
         n.sum(0),
         s.sum(0),
         torch.einsum("itp,itq->tpq", n, n),
         torch.einsum("itkp,itq->tkpq", s, n),
         torch.einsum("itkp,itkq->tkpq", s, s),
-        torch.einsum("itkp,itlp->tpkl", s, s),
+        torch.einsum("itkp,itlp->tpkl", banded, banded),
     ]
 
 
@@ -159,8 +162,9 @@ def averages_from(sums: list[Tensor], cuts: Array, seed: int) -> Averages:
     covariance = centred(across_plans, sn, nn[:, None], estimate) / (
         count[:, None, :, None] * count[:, None, None]
     )
-    own = np.einsum("tkpp->tpk", sn)[..., None], np.einsum("tpp->tp", nn)[..., None, None]
-    joint = centred(across_cuts, *own, estimate.swapaxes(1, 2))[..., 1:, 1:]
+    banded = across_cuts.shape[-1]
+    own = np.einsum("tkpp->tpk", sn[:, :banded])[..., None], np.einsum("tpp->tp", nn)[..., None, None]
+    joint = centred(across_cuts, *own, estimate[:, :banded].swapaxes(1, 2))[..., 1:, 1:]
     return Averages(cuts, estimate, covariance, critical_values(np.nan_to_num(joint), seed))
 
 

@@ -57,7 +57,7 @@ class Survey:
 
     def supported(self, plans: Sequence[int]) -> Group:
         members = ~torch.stack([self.excluded[p] for p in plans]).any(0)
-        return Group.of(self.windows, list(plans), members)
+        return replace(Group.of(self.windows, list(plans), members), bands=len(plans) == 1)
 
     def count(self, plan: int, rows: Tensor) -> Array:
         """The patients that `rows`, (N, T), has in each of a plan's slots."""

@@ -35,6 +35,15 @@ REFUSED = {
         STOPPED.assign(Y=(STOPPED["M"] + 2).round().clip(0, 5).mask(STOPPED["Y"] == 1, 6)),
         f"a 6 {ENDS}",
     ),
+    "stray rows for a tenth": (
+        pd.concat([STOPPED, RECURRING[GONE & (RECURRING["id"] % 10 == 0)]]),
+        f"a 1 {ENDS}",
+    ),
+    "a utility of 0": (STOPPED.assign(Y=(0.6 + STOPPED["M"] / 20).mask(STOPPED["Y"] == 1, 0)), f"a 0 {ENDS}"),
+    "padded with zeros": (
+        RECURRING.assign(Y=RECURRING["Y"] * ~GONE, A=RECURRING["A"] * ~GONE),
+        "a 1 happens only once",
+    ),
     "carried forward untreated": (RECURRING.assign(Y=EVER, A=RECURRING["A"].mask(GONE)), f"a 1 {ENDS}"),
     "blank afterwards": (RECURRING.assign(Y=EVER.mask(GONE)), f"a 1 {ENDS}"),
     "carried forward": (RECURRING.assign(Y=EVER), f"a 1 never reverts. Of the {EARLY} patients"),
@@ -65,6 +74,9 @@ ACCEPTED = {
     "recurring": RECURRING,
     "recurring, with dropout": DROPOUT,
     "rare": RARE,
+    "a score, with most leaving early": RECURRING.assign(Y=(30 * RECURRING["L"]).round())[
+        RECURRING["M"].lt(-0.3).groupby(RECURRING["id"]).cummin() | (RECURRING["t"] == 0)
+    ],
     "nearly always": RARE.assign(Y=1 - RARE["Y"]),
     "0 until the last row": RECURRING.assign(Y=EVER * (RECURRING["t"] == 2)),
     "final, on every row": RECURRING.assign(Y=RECURRING.groupby("id")["Y"].transform("max")),
@@ -97,6 +109,13 @@ def test_filled_in_rows_and_a_rule_give_the_risk_by_the_end(final):
         answer = model.average(plan)
         assert answer.estimate == pytest.approx(1 - (1 - hazard) ** 3, abs=0.05) and answer.se < 0.03
     assert "step 2 with" in model.average("on, dead or alive").reason
+
+
+def test_an_outcome_in_first_rows_or_in_words_is_named():
+    with pytest.raises(og.InputError, match="'Y' is written only at t 0"):
+        quick_estimator({"on": [1]}).check(plain_panel(RECURRING.assign(Y=EVER.where(RECURRING["t"] == 0))))
+    with pytest.raises(og.InputError, match="'Y' holds words, such as 'alive'"):
+        plain_panel(RECURRING.assign(Y=EVER.map({0: "alive", 1: "dead"})))
 
 
 def test_a_slip_does_not_turn_a_final_outcome_into_history():

@@ -94,6 +94,20 @@ def test_an_outlier_reaches_no_network_score_or_stored_mean(tmp_path):
     assert models[1].average("on", force=True, panel=plain_panel(table)).estimate > 200
 
 
+def test_plans_that_differ_in_one_patient_are_not_both_kept(tmp_path):
+    table = plain_table(linear_outcome, 300, 2)
+    table.loc[0, ["L", "A"]] = [9, 0]
+    panel = plain_panel(table)
+    fitted = quick_estimator({"on": [1], "unless": ["0 if L > 8 else 1"]}).fit(panel)
+    fitted.save(tmp_path)
+    model = og.load(tmp_path)
+    for at in (0, "all"):
+        assert model.cdf("unless", at, force=True).isna().all(axis=None)
+        assert "Pass the training data" in model.effect("on", "unless", at).reason
+    assert model.average("on", 0).supported and model.average("unless", 1).supported
+    assert model.average("unless", 0, panel=panel) == fitted.average("unless", 0)
+
+
 BULKS = {
     "smooth": lambda rng: rng.standard_normal((80, 3)),
     "zeros": lambda rng: np.zeros((80, 3)),

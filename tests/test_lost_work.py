@@ -60,6 +60,15 @@ def test_a_stopped_fit_says_so_and_fails(study, monkeypatch, capsys, number, sta
     assert not (study.parent / "model").exists()
 
 
+def test_a_save_that_is_stopped_leaves_the_folder_as_it_was(saved, clinic_panel, monkeypatch):
+    before = sorted(saved.iterdir())
+    other = quick_estimator({"other": [1]}, learner="pi").fit(clinic_panel)
+    monkeypatch.setattr("orthogen.storage.folder.write_text", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        other.save(saved, overwrite=True)
+    assert sorted(saved.iterdir()) == before
+
+
 def test_a_command_that_swallows_the_signal_still_fails():
     with pytest.raises(SystemExit) as stopped, stoppable():
         try:

@@ -67,6 +67,10 @@ def test_the_answer_for_everyone_is_withheld_and_that_for_the_supported_is_right
     answer = model.effect("on", "off", among="supported")
     assert answer.estimate == pytest.approx(-1, abs=0.13) and re.search(who, answer.population)
     assert (answer.patients, answer.followers) == (supported.sum(), min(first["A"][supported].value_counts()))
+    assert answer.averages == pytest.approx(
+        [first["L"][supported].mean() + shift for shift in (-1, 0)], abs=0.12
+    )
+    assert f"the {answer.patients} others" in everyone.reason
     assert model.cdf("off", among="supported")["estimate"].notna().all()
 
 
@@ -81,7 +85,7 @@ def test_a_barrier_along_a_score_of_several_columns_is_found_by_the_model():
     )
     supported = model.predict(table.query("t == 0"), "off", 1).supported.to_numpy()
     assert supported[barred[::3]].mean() < 0.25 and supported[~barred[::3]].mean() > 0.95
-    assert re.search(r"chance of following it is under .*mostly with high x", model.average("off").reason)
+    assert re.search(r"ranks below nearly every follower, mostly with high x", model.average("off").reason)
 
 
 def test_a_threshold_that_was_not_stored_is_computed_for_the_same_supported_patients():
@@ -130,6 +134,7 @@ def test_every_printed_estimate_shows_its_own_followers(model, clinic_table):
     answer = model.average("on", 1)
     own = f"has {(drug[[1, 2]] == 1).all(axis=1).sum()} followers, effective size {answer.effective:.0f}"
     assert answer.effective < model.overlap("on")["effective"].iloc[-1] * 0.8
+    assert own in repr(model.cdf("on", 1))
     assert own in repr(answer) and own in repr(model.effect("on", "off", 1))
     assert render_report(model, Question(at=1)).count(own) >= 4
     assert f"{answer.followers} followers" in og.plots.cdfs(model, 1).legends[0].texts[0].get_text()

@@ -85,9 +85,12 @@ def test_labels_keep_their_side_of_every_recorded_value(unit, centre, floor, see
         assert ((labels > outcome.network_cut(tie * unit, above=True)) == (units > tie)).all()
 
 
-def test_a_smooth_outcome_is_left_alone():
-    outcome = Outcome.fit("y", np.random.default_rng(0).standard_normal((2000, 5)))
-    assert (outcome.resolution, outcome.spikes, outcome.knots) == (0, [], [])
+@given(st.integers(0, 1000), st.sampled_from([60, 600, 3000]), st.sampled_from([1, 2, 3, 15]))
+def test_a_smooth_outcome_has_no_spikes(seed, patients, decimals):
+    values = np.random.default_rng(seed).normal(60, 5, (patients, 3)).round(decimals)
+    outcome = Outcome.fit("y", values)
+    assert (outcome.spikes, outcome.knots) == ([], [])
+    assert outcome.resolution == (0 if decimals == 15 else 10.0**-decimals)
 
 
 def test_plans_that_differ_never_get_an_interval_of_no_width():

@@ -118,6 +118,17 @@ def test_a_new_patient_who_lacks_a_rules_column_is_withheld():
         assert p.mean().notna().tolist() == [True, False] and "rule reads L" in p.reason[2]
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_blank_that_training_never_had_is_withheld_only_if_it_matters(binary):
+    table = plain_table(lambda rows, rng: 3 * rows["L"] + rng.standard_normal(len(rows)))
+    table = table.assign(Y=1 * (table["Y"] > 0)) if binary else table
+    new = pd.DataFrame({"id": [1, 2, 3], "t": 0, "L": [0.1, 0.1, None], "M": [0, None, 0]})
+    p = quick_estimator({"on": [1]}).fit(plain_panel(table, covariates=["L", "M"])).predict(new, "on")
+    assert p.supported.tolist() == [True, True, False] and "depends on L" in p.reason[3]
+    sometimes = table.assign(L=table["L"].where(table["id"] % 5 > 0))
+    assert quick_estimator({"on": [1]}).fit(plain_panel(sometimes)).predict(new, "on").supported.all()
+
+
 def recovery(rows, rng):
     """Patients recover with time, and the drug acts for two steps."""
     previous = rows.groupby("id")["A"].shift(fill_value=0)

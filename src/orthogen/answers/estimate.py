@@ -25,6 +25,7 @@ class Estimate:
         followers: Those who follow the plan from that decision; of two plans, the fewer.
         effective: What the weights leave of the followers; of two plans, the smaller.
         basis: The followers and effective size of each plan, in words.
+        averages: Of a difference, each plan's own average over these same patients.
         reason: Why the data do not support the answer, or "" if they do.
     """
 
@@ -40,6 +41,7 @@ class Estimate:
     followers: int
     effective: float
     basis: str
+    averages: tuple[float, ...]
     reason: str
     note: str = DROPOUT_NOTE
 
@@ -52,14 +54,25 @@ class Estimate:
         """The numbers alone."""
         if math.isnan(self.estimate):
             return "withheld"
-        digits = max(0, 1 - math.floor(math.log10(self.se))) if self.se > 0 else 3
+        digits = self._digits
         interval = f"{self.lower:.{digits}f} to {self.upper:.{digits}f}" if self.se >= 0 else "withheld"
         return f"{self.estimate:.{digits}f} (95% interval {interval})"
 
     @property
+    def sides(self) -> str:
+        """The two averages of a difference, or ""."""
+        return " minus ".join(f"{average:.{self._digits}f}" for average in self.averages)
+
+    @property
+    def _digits(self) -> int:
+        return max(0, 1 - math.floor(math.log10(self.se))) if self.se > 0 else 3
+
+    @property
     def summary(self) -> str:
         """The question, the numbers, and what they rest on."""
-        return f"{self.question}: {self.text}. For {self.population}; {self.basis}. {self.reason}".rstrip()
+        sides = f", that is {self.sides}" if self.averages else ""
+        grounds = f"For {self.population}; {self.basis}. {self.reason}".rstrip()
+        return f"{self.question}: {self.text}{sides}. {grounds}"
 
     def __repr__(self) -> str:
         return f"{self.summary} {self.note}"

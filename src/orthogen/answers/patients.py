@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 
+from orthogen.answers.blanks import hangs_on_blanks
 from orthogen.answers.prediction import Prediction
 from orthogen.answers.verdicts import judge_patients, require_predictable
 from orthogen.data.limits import MAX_DRAWN_VALUES
@@ -57,7 +58,8 @@ def predict_patients(
     predictor = Predictor(tuple(restored(model, title, build, device) for title in fitted.laws))
     cohort = Cohort.of(query.data)
     mask = at_step(cohort.histories, torch.as_tensor(query.step))
-    details = judge_patients(query, cohort, mask, model, plan, saved_support(model, plan, device))
+    blanks = hangs_on_blanks(query, encoding, predictor)
+    details = judge_patients(query, cohort, mask, model, plan, saved_support(model, plan, device), blanks)
     given = query.present if force else details["supported"].to_numpy().copy()
     return Prediction(
         plan,

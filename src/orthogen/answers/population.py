@@ -83,13 +83,23 @@ class Population:
         doubts = standing.doubts() if signs.any() else []
         if statistic.cut is None and standing.tally.dominated[j, standing.slot, signs != 0].any():
             doubts.append(DOMINATED)
-        value = se = math.nan
+        found = None
         if force or not doubts:
-            value, se = self._contrast(standing, j, statistic, signs)
-            if math.isnan(value) and not doubts:
+            found = self._averages(standing, j, statistic, signs)
+            if found is None:
                 doubts.append(NOT_STORED)
-        value = statistic.offset * signs.sum() + statistic.factor * value
-        se = abs(statistic.factor) * se
+
+        def read(signs: np.ndarray) -> tuple[float, float]:
+            if found is None:
+                return math.nan, math.nan
+            value, se = contrast(
+                found[0], standing.tally.followers, standing.slot, found[1], signs, statistic.jump
+            )
+            return statistic.offset * signs.sum() + statistic.factor * value, abs(statistic.factor) * se
+
+        value, se = read(signs)
+        is_difference = found is not None and signs.min() < 0
+        sides = np.array([read(1.0 * (signs == sign))[0] for sign in (1, -1) if is_difference])
         low, high = (1 - len(plans), 1) if statistic.is_risk else (-math.inf, math.inf)
         # The interval goes around the clipped estimate, or one that lay out of range would be a point.
         value = float(np.clip(value, low, high)) + 0.0
@@ -109,6 +119,7 @@ class Population:
             followers=int(standing.least(followers.followers)),
             effective=standing.least(followers.effective),
             basis=standing.basis,
+            averages=tuple((sides.clip(0, 1) if statistic.is_risk else sides).tolist()),
             reason=" ".join(doubts),
         )
 
@@ -134,7 +145,8 @@ class Population:
             "note",
         )
         table.attrs = {key: getattr(points[0], key) for key in described}
-        return table
+        basis = standing.basis if table["estimate"].notna().any() else "withheld: see .attrs['reason']"
+        return table.rename_axis(columns=basis)  # so that it is printed
 
     def _standing(self, plans: list[str], at: At) -> Standing:
         fitted = [self.model.plans[name] for name in plans]
@@ -159,30 +171,28 @@ class Population:
             signs[[standing.columns[name] for name in plans]] = [1, -1][: len(plans)]
         return signs
 
-    def _contrast(
+    def _averages(
         self, standing: Standing, j: int, statistic: Statistic, signs: np.ndarray
-    ) -> tuple[float, float]:
-        def read(averages: Averages) -> tuple[float, float]:
-            place = 0 if statistic.cut is None else averages.statistic(statistic.cut)
-            if place is None:
-                return math.nan, math.nan
-            return contrast(averages, standing.tally.followers, standing.slot, place, signs, statistic.jump)
-
+    ) -> tuple[Averages, int] | None:
+        """Averages that hold the statistic, and its place in them. None if they were too private to keep."""
         stored = standing.tally.averages[j]
-        value, se = read(stored)
-        if not math.isnan(value):
-            return value, se
+        place = 0 if statistic.cut is None else stored.statistic(statistic.cut)
+        if not signs.any():
+            return stored, 0
+        if place is not None and not np.isnan(stored.estimate[standing.slot, place, signs != 0]).any():
+            return stored, place
         if self.survey is None:
-            if statistic.cut is None or stored.statistic(statistic.cut) is not None:
-                return value, se
+            if place is not None:
+                return None
             raise InputError(
                 "A saved model keeps risks only at its grid and at the thresholds named when it was fitted. "
                 + NEEDS_PANEL
             )
+        cuts = [] if statistic.cut is None else [statistic.cut]
         with torch_threads(1):
             survey = self.survey()
             group = survey.supported(standing.tally.plans) if standing.restricted else survey.everyone
-            return read(survey.averages(j, [] if statistic.cut is None else [statistic.cut], [group])[0])
+            return survey.averages(j, cuts, [group])[0], len(cuts)
 
     def _times(self, slot: int, plan: str) -> tuple[float | None, float | None]:
         if slot == POOLED:

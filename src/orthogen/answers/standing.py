@@ -94,8 +94,8 @@ class Standing:
                 )
             if unsupported > MOST_UNSUPPORTED and followers.followers[self.slot, p] > 0:
                 found.append(
-                    f"For {unsupported:.1%} of these patients, hardly anyone like them follows "
-                    f"plan '{name}': {self._kinds(name)}. {self._way_out(name)}"
+                    f"For {unsupported:.1%} of these patients, hardly anyone like them follows plan "
+                    f"'{name}'. They are among {self._kinds(name)}. {self._way_out(name)}"
                 )
         return found
 
@@ -106,7 +106,7 @@ class Standing:
     def _kinds(self, plan: str) -> str:
         counts = {text: by_slot[self.slot] for text, by_slot in self.evidence.plans[plan].unsupported.items()}
         kinds = [
-            f"{text} ({count:.0f})" if count >= MIN_DISCLOSED else f"{text} (a few)"
+            f"{text} ({count:.0f} patients)" if count >= MIN_DISCLOSED else f"{text} (a few)"
             for text, count in sorted(counts.items(), key=lambda kind: -kind[1])
             if count > 0
         ]
@@ -118,5 +118,8 @@ class Standing:
         narrower = Standing.of(self.evidence, list(self.columns), self.slot, SUPPORTED)
         enough = narrower.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE_PATIENTS
         if narrower.restricted and not self.restricted and enough:
-            return 'Ask about the others with among="supported", or use a rule that makes an exception.'
+            return (
+                f'Ask about the {narrower.patients} others with among="supported", '
+                "or use a rule that makes an exception."
+            )
         return "Use a rule that makes an exception for them, or a shorter plan."

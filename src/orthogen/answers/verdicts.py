@@ -57,9 +57,18 @@ def require_predictable(encoding: Encoding, plan: str, tau: int, steps: np.ndarr
 
 
 def judge_patients(
-    query: Query, cohort: Cohort, mask: torch.Tensor, model: FittedModel, plan: str, support: Support
+    query: Query,
+    cohort: Cohort,
+    mask: torch.Tensor,
+    model: FittedModel,
+    plan: str,
+    support: Support,
+    blanks: dict[str, np.ndarray],
 ) -> pd.DataFrame:
-    """Where several reasons hold, the one that the user should mend first is given."""
+    """Where several reasons hold, the one that the user should mend first is given.
+
+    `blanks` is from `hangs_on_blanks`.
+    """
     encoding = model.encoding
     timing = encoding.timing
     fitted = model.plans[plan]
@@ -70,6 +79,8 @@ def judge_patients(
         if barrier.stage == 0:
             covered = query.at_decision(barrier.covers(query.data))
             reason[(verdict == BARRED) & covered] = f"hardly anyone with {barrier.text} starts the plan"
+    for name, patients in blanks.items():
+        reason[patients] = f"the prediction depends on {name}, which training patients had and this one lacks"
     for feature in encoding.features:
         values = query.at_decision(query.data.state[feature.name])
         reason[feature.out_of_reach(values)] = f"{feature.name} lies far outside the data; check its unit"
@@ -92,17 +103,17 @@ def judge_patients(
 
 def unread_by_rules(query: Query, encoding: Encoding, plan: Plan) -> dict[str, np.ndarray]:
     """Patients who lack a column that a rule needs now, or later if training always had it by now."""
-    always_known = [feature.name for feature in encoding.features if not feature.flagged]
+    known_from = encoding.completeness.known_from
     found: dict[str, np.ndarray] = {}
     for stage, rule in rules_of(plan):
         undecided = query.at_decision(rule(query.data)) == UNKNOWN
         if stage == 0:
             found["the plan's rule divides zero by zero for this patient"] = undecided
         for name in rule.reads:
-            if stage == 0 or name in always_known:
-                text = f"the plan's rule reads {name}, of which this patient has no value"
-                blank = np.isnan(query.at_decision(query.data.state[name]))
-                found[text] = found.get(text, False) | (undecided & blank)
+            text = f"the plan's rule reads {name}, of which this patient has no value"
+            blank = np.isnan(query.at_decision(query.data.state[name]))
+            due = (stage == 0) | (query.step >= known_from.get(name, np.inf))
+            found[text] = found.get(text, False) | (undecided & blank & due)
     return found
 
 

@@ -92,6 +92,7 @@ def behind(barriers: list[Barrier], stage: int, data: Trajectories) -> Tensor:
 def find_barriers(plan: Plan, data: Trajectories, encoding: Encoding) -> list[Barrier]:
     """For each step the widest first, and then any that the remaining patients have."""
     found: list[Barrier] = []
+    sides = sides_of(encoding, data)
     for stage in range(plan.tau):
         takes = plan.complies(data, stage)
         rows = comparable(plan.faces(data, stage), takes, data.state[encoding.roles.treatment])
@@ -99,7 +100,7 @@ def find_barriers(plan: Plan, data: Trajectories, encoding: Encoding) -> list[Ba
             search = Search(
                 columns={name: values[rows].numpy() for name, values in data.state.items()},
                 takers=Takers(takes[rows].numpy(), rows.nonzero()[:, 0].numpy()),
-                sides=sides_of(encoding),
+                sides=sides,
             )
             candidates = list(search.singles()) or list(search.pairs())
             if not candidates:
@@ -115,7 +116,7 @@ def comparable(rows: Tensor, takes: Tensor, previous: Tensor) -> Tensor:
     return rows & (rows & takes).any(0) & torch.isin(previous, previous[rows & takes].unique())
 
 
-def sides_of(encoding: Encoding) -> list[Condition]:
+def sides_of(encoding: Encoding, data: Trajectories) -> list[Condition]:
     """Every direction in which an edge may lie, in all that a rule can read."""
     roles = encoding.roles
     columns = {roles.time: None, roles.treatment: encoding.levels}
@@ -126,7 +127,11 @@ def sides_of(encoding: Encoding) -> list[Condition]:
             sides += [Condition(name, "above"), Condition(name, "below")]
         else:
             sides += [Condition(name, "level", code=code, level=level) for code, level in enumerate(levels)]
-    return sides + [Condition(feature.name, "missing") for feature in encoding.features if feature.flagged]
+    for feature in encoding.features:
+        blank = data.state[feature.name].isnan()
+        if ((blank & data.valid).any(0) & (~blank & data.valid).any(0)).any():  # otherwise it is the time
+            sides.append(Condition(feature.name, "missing"))
+    return sides
 
 
 @dataclass(frozen=True)

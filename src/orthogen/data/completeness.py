@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.limits import MAX_STEPS, MIN_DISCLOSED
 from orthogen.data.records import Records
 from orthogen.data.roles import Roles
-from orthogen.data.timing import Timing
+from orthogen.data.scaling import fill_forward
+from orthogen.data.timing import Timing, aligned
 
 LEAST_EXAMPLES = 20  # patients; from fewer, a model has not learned what a blank means
 
@@ -37,20 +38,31 @@ class Completeness:
         untreated_steps: Steps at which the study records no treatment, such as a baseline visit.
         unknown_previous: Whether enough patients had a decision whose previous treatment is unknown.
         most_holes: The most unknown steps that enough patients had before a decision.
+        known_from: By column, the step from which hardly any patient was still without a value of it.
     """
 
     untreated_steps: list[int]
     unknown_previous: bool
     most_holes: int
+    known_from: dict[str, int]
 
     @classmethod
     def of(cls, records: Records, roles: Roles, timing: Timing) -> "Completeness":
         treated = ~np.isnan(timing.align(records.values[roles.treatment], False, timing.steps))
         untreated = np.flatnonzero(treated[:, :-1].sum(0) < MIN_DISCLOSED).tolist()
-        holes = cls(untreated, False, 0).holes(records, roles, timing, timing.steps)
+        holes = cls(untreated, False, 0, {}).holes(records, roles, timing, timing.steps)
         decisions = treated & (np.arange(timing.steps) < timing.steps - 1)
         most = np.sort((holes.count * decisions).max(1))[-LEAST_EXAMPLES:][0]
-        return cls(untreated, bool((holes.previous & decisions).any(1).sum() >= LEAST_EXAMPLES), int(most))
+        unknown_previous = bool((holes.previous & decisions).any(1).sum() >= LEAST_EXAMPLES)
+        known_from = {}
+        for name in roles.measured:
+            latest = fill_forward(aligned(records, roles, timing, name, timing.steps))
+            without = (np.isnan(latest) & decisions).sum(0)
+            familiar = np.flatnonzero(without >= LEAST_EXAMPLES)
+            # Late times have few patients, so a column that was often never measured stays familiar.
+            never = np.isnan(latest[:, -1]).sum() >= LEAST_EXAMPLES
+            known_from[name] = MAX_STEPS if never else int(familiar.max(initial=-1)) + 1
+        return cls(untreated, unknown_previous, int(most), known_from)
 
     def holes(self, records: Records, roles: Roles, timing: Timing, steps: int) -> Holes:
         step = np.arange(steps)

@@ -37,6 +37,10 @@ class Design:
     part: Tensor
     plans: dict[str, Plan]
 
+    def __repr__(self) -> str:
+        """Without the patients' values, which a notebook would print."""
+        return f"Design({len(self.data)} patients, plans={list(self.plans)})"
+
     @classmethod
     def of(cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int) -> "Design":
         """Raises every problem with the plans and the cohort at once."""
@@ -75,8 +79,9 @@ class Design:
         """The design of a fitted model, from its own panel. Any other panel is refused."""
         require_panel(panel)
         differs = InputError(
-            "panel= must be the panel that the model was fitted to, and this one differs. "
-            "For an answer about other patients, such as a subgroup, fit a model to them."
+            "panel= or --study must be the data that the model was fitted to, and this one differs in its "
+            "patients, values or columns' roles. For an answer about other patients, such as a subgroup, "
+            "fit a model to them."
         )
         records = panel.records
         text = {encoding.roles.treatment, *(f.name for f in encoding.features if f.levels is not None)}

@@ -14,19 +14,13 @@ from orthogen.data.panel import Panel
 from orthogen.data.records import Records, require_size
 from orthogen.data.roles import Roles
 from orthogen.data.scaling import Array
-from orthogen.data.timing import Timing
+from orthogen.data.timing import Timing, aligned
 from orthogen.data.trajectories import UNKNOWN, Trajectories
 from orthogen.errors import InputError, Problems
 
 COVARIATES_LINEAR_TO = 4.0
 OUTCOMES_LINEAR_TO = 8.0
 RARE = "(rare levels)"
-
-
-def aligned(records: Records, roles: Roles, timing: Timing, name: str, steps: int) -> Array:
-    if name in roles.static:
-        return records.values[name][:, :1].repeat(steps, axis=1)
-    return timing.align(records.values[name], roles.is_after(name), steps)
 
 
 def aligned_labels(records: Records, roles: Roles, timing: Timing, steps: int) -> Array:

@@ -19,6 +19,7 @@ from orthogen.data.roles import Roles, among
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 
+WORDS_SAMPLED = 1000
 Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 
 
@@ -133,6 +134,16 @@ def is_text(cells: pd.Series, roles: Roles) -> bool:
     return bool(text.sum() > (~np.isnan(values)).sum())
 
 
+def require_no_words(cells: pd.Series, roles: Roles) -> None:
+    words = cells.iloc[:WORDS_SAMPLED]
+    values, text = read_numbers(words, roles.decimal or ".")
+    if text.any() and np.isnan(values).all() and not any(map(str.isdigit, str(words[text].iloc[0]))):
+        raise InputError(
+            f"Outcome '{cells.name}' holds words, such as '{words[text].iloc[0]}'. "
+            "Code it as numbers, or as 0 and 1 or yes and no."
+        )
+
+
 def read_levels(cells: pd.Series, roles: Roles) -> tuple[Array, list[str]]:
     treatment = cells.name == roles.treatment
     codes, labels = as_labels(cells)
@@ -191,6 +202,8 @@ def read_records(
             if name == roles.treatment or (is_text(cells, roles) if text is None else name in text):
                 parsed, labels[name] = read_levels(cells, roles)
             else:
+                if name in roles.outcomes:
+                    require_no_words(cells, roles)
                 parsed = as_numbers(cells, roles.decimal)
             if layout is not None and name in static_patients:
                 values[name] = static_grid(name, parsed, static_patients[name], layout)

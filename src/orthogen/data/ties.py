@@ -56,7 +56,8 @@ def find_spikes(grid: Array, resolution: float) -> Array:
         return above - np.searchsorted(values, candidates - distance, "left")
 
     count = within(0.0)
-    beside = (within(2.5 * resolution) - count) / 4
+    # The nearest values follow a curve best, and the wider ones are steadier where values are sparse.
+    beside = np.max([(within((side + 0.5) * resolution) - count) / (2 * side) for side in (2, 20)], axis=0)
     beyond_chance = pdtrc(count - 1, beside + 0.25) < CHANCE
     return candidates[beyond_chance & (count > LEAST_EXCESS * beside) & (count >= LEAST_SHARE * len(values))]
 

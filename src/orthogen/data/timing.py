@@ -84,3 +84,10 @@ class Timing:
         if step < 0:
             raise InputError(f"at={at} comes before the study's first decision, at {self.decision_time(0)}.")
         return step
+
+
+def aligned(records: Records, roles: Roles, timing: Timing, name: str, steps: int) -> Array:
+    """A column as it is known at each step, (N, steps)."""
+    if name in roles.static:
+        return records.values[name][:, :1].repeat(steps, axis=1)
+    return timing.align(records.values[name], roles.is_after(name), steps)

@@ -33,7 +33,7 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
             parts[name].append("measured after its row's treatment")
         blank = np.isnan(records.values[name][records.exists]).mean()
         if blank >= 0.005:
-            parts[name].append(f"{blank:.0%} blank")
+            parts[name].append("all blank" if blank == 1 else f"{min(blank, 0.99):.0%} blank")
     return {name: ", ".join(words) for name, words in parts.items()}
 
 
@@ -55,9 +55,9 @@ def describe_outcome(outcome: Outcome, panel: Panel) -> list[str]:
         kind = kinds.get(outcome.resolution, f"in units of {outcome.resolution:g}")
     words = ["outcome", guess(kind, "outcome_kind", roles.stated_kind(outcome.name))]
     if outcome.spikes:
-        shown = " and ".join(f"{spike:g}" for spike in outcome.spikes[:SPIKES_SHOWN])
-        more = len(outcome.spikes) - SPIKES_SHOWN
-        words.append(f"with many at {shown}" + (f" and {more} other values" if more > 0 else ""))
+        shown = " and ".join(f"{spike:g}" for spike in outcome.spikes)
+        few = len(outcome.spikes) <= SPIKES_SHOWN
+        words.append(f"heaped at {shown if few else f'{len(outcome.spikes)} values'}")
     timing = "final, so never history" if outcome.name in panel.timing.final else "measured over time"
     words.append(guess(timing, "final", roles.final is not None))
     if among(outcome.name, roles.absorbing):
@@ -75,7 +75,7 @@ def describe_covariate(feature: Feature, panel: Panel) -> list[str]:
     else:
         words.append(guess(f"text with {len(feature.levels)} common levels", "numeric", stated))
     if feature.scale == 0 or feature.levels == []:
-        words.append(f"unused, as fewer than {MIN_DISCLOSED} patients share any variation in it")
+        words.append("unused, as it is constant or too few patients have it to keep them private")
     elif feature.name not in roles.static and not varies(grid).any():
         words.append(guess("constant within each patient, yet known only from its row on", "static", False))
     return words

@@ -55,11 +55,9 @@ class ShortHistories:
         return Histories.of(encoding.encode(padded, timing.steps))
 
     def _shift(self, predictor: Predictor, length: int) -> float:
-        """How far the means and SDs move, for the outcome that moves most. Both draw the same noise."""
+        """How far the means and SDs move, for the outcome that moves most."""
         mask = at_step(self.whole, torch.as_tensor(self.step)) & torch.as_tensor(self.step > length)[:, None]
-        whole, short = (
-            predictor.sample(histories, mask, DRAWS, torch.Generator().manual_seed(0))
-            for histories in (self.whole, self.cut[length])
-        )
-        moved = (whole.mean(1) - short.mean(1)).square() + (whole.std(1) - short.std(1)).square()
-        return float((moved.mean(0) / whole.var(1).mean(0).clamp(min=1e-12)).sqrt().max())
+        mean, variance = predictor.moments(self.whole, mask, DRAWS)
+        short_mean, short_variance = predictor.moments(self.cut[length], mask, DRAWS)
+        moved = (mean - short_mean).square() + (variance.sqrt() - short_variance.sqrt()).square()
+        return float((moved.mean(0) / variance.mean(0).clamp(min=1e-12)).sqrt().max())

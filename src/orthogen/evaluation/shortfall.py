@@ -123,10 +123,13 @@ class Shortfall:
                 barred = barred & ~barrier.covers(data)
         unlikely = self.verdict == verdicts.UNLIKELY
         text = f"those whose chance of following it is under {100 * support.least_chance:.2g}%"
+        if support.least_chance > verdicts.LEAST_CHANCE:
+            text = "those whom a model of following it ranks below nearly every follower"
         kinds[text + traits(unlikely, windows, encoding)] = unlikely
         at_start = self.verdict == verdicts.SUPPORTED
         at_risk = (self.verdict == verdicts.BARRED_LATER) | (at_start & (self.lacking > 0))
-        kinds[f"those who may come to {later_barrier(support.barriers)}"] = at_risk
+        text = f"those who risk coming to {later_barrier(support.barriers)}"
+        kinds[text + traits(at_risk, windows, encoding)] = at_risk
         return {text: rows for text, rows in kinds.items() if rows.any()}
 
 
@@ -153,4 +156,4 @@ def traits(group: Tensor, windows: Windows, encoding: Encoding) -> str:
         for k in np.argsort(-np.abs(gaps))[:TRAITS_NAMED]
         if abs(gaps[k]) > LEAST_TRAIT
     ]
-    return f" (mostly with {' and '.join(named)})" if named else ""
+    return f", mostly with {' and '.join(named)}" if named else ""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from orthogen.data.barriers import Barrier, behind
-from orthogen.data.edges import LEAST_EXPECTED, Takers, upper_edge
+from orthogen.data.edges import Takers, upper_edge
 from orthogen.data.plans import Plan
 from orthogen.data.scaling import Array
 from orthogen.data.trajectories import Trajectories, ahead
@@ -23,6 +23,7 @@ from orthogen.nn.laws import BernoulliLaw
 LEAST_FOLLOWERS = 10
 LEAST_CHANCE = 0.005
 LEAST_SHARE_OF_USUAL = 0.05  # a long plan is rare for everyone, which is no fault of one patient's
+EXPECTED_AT_EDGE = 20.0  # high, since the model has been fitted to put takers last
 MOST_UNSUPPORTED = 0.02
 UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a rate of 3 / n
 
@@ -82,7 +83,7 @@ def least_chance(chance: Array, takes: Tensor, rows: Tensor) -> float:
     takers = takes[rows].numpy()
     if not takers.any():
         return 0.0
-    edge = upper_edge(-chance, Takers(takers, rows.nonzero()[:, 0].numpy()), LEAST_EXPECTED + 2)
+    edge = upper_edge(-chance, Takers(takers, rows.nonzero()[:, 0].numpy()), EXPECTED_AT_EDGE)
     usual = min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * float(takers.mean()))
     return usual if edge is None else max(usual, -edge)
 

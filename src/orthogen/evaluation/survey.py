@@ -1,6 +1,6 @@
 """A study's population averages, over everyone and over supported patients, in a form that may be saved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -55,6 +55,10 @@ class Survey:
     def excluded(self) -> list[Tensor]:
         return [short.excluded(w.origins) for short, w in zip(self.shortfalls, self.windows, strict=True)]
 
+    @cached_property
+    def follows(self) -> list[Tensor]:
+        return [w.ratios[..., -1] > 0 for w in self.windows]
+
     def supported(self, plans: Sequence[int]) -> Group:
         members = ~torch.stack([self.excluded[p] for p in plans]).any(0)
         return replace(Group.of(self.windows, list(plans), members), bands=len(plans) == 1)
@@ -87,20 +91,24 @@ class Survey:
         few = (followers.patients < MIN_DISCLOSED) | (
             (followers.followers > 0) & (followers.effective < MIN_DISCLOSED)
         )
-        few |= self._differs_by_few(group)
+        for column, plan in enumerate(group.plans):
+            for rows in self._singled_out(group, plan):
+                few[:, column] |= revealing(rows, group.pooled[:, column])
         dominated = np.stack([self._dominated(group, j, found) for j, found in enumerate(averages)])
         kept = [without(found, few, extreme) for found, extreme in zip(averages, dominated, strict=True)]
         return Tally(group.plans, followers, kept, dominated)
 
-    def _differs_by_few(self, group: Group) -> np.ndarray:
-        """Where a wider group's average, less this one's, would be that of a few patients, (slots, 1)."""
-        origins = self.windows[group.plans[0]].origins
-        risky = np.zeros(origins.shape[1] + 1, bool)
+    def _singled_out(self, group: Group, plan: int) -> Iterator[Tensor]:
+        """The origins whose outcomes alone are in a plan's average, or in its difference from another."""
+        origins = self.windows[plan].origins
+        follows = self.follows[plan]
+        yield follows & group.members
+        for earlier in range(plan):
+            if self.windows[earlier].plan.tau == self.windows[plan].plan.tau:
+                yield (follows ^ self.follows[earlier]) & group.members
         if group is not self.everyone:
             for wider in (self.everyone.members, *(~self.excluded[p] for p in group.plans)):
-                apart = self.count(group.plans[0], origins & wider & ~group.members)
-                risky |= (apart > 0) & (apart < MIN_DISCLOSED)
-        return risky[:, None]
+                yield origins & wider & ~group.members
 
     def _dominated(self, group: Group, outcome: int, averages: Averages) -> np.ndarray:
         """Outcomes past the reach belong to fewer than five patients, by its definition."""
@@ -114,6 +122,14 @@ class Survey:
         dominated = (theirs > 0) & (theirs > DOMINANT * variance * count**2)
         dominated[POOLED] |= (dominated[:POOLED] & group.pooled.numpy()).any(0)
         return dominated
+
+
+def revealing(rows: Tensor, pooled: Tensor) -> np.ndarray:
+    """The slots in which `rows`, (N, T), has very few patients. The pool can give them away too."""
+    patients = rows.sum(0)
+    few = (patients > 0) & (patients < MIN_DISCLOSED)
+    in_pool = int((rows & few & pooled).any(1).sum())
+    return np.append(few.numpy(), 0 < in_pool < MIN_DISCLOSED)
 
 
 def without(averages: Averages, slots: np.ndarray, means: np.ndarray) -> Averages:

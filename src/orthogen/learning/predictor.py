@@ -27,6 +27,17 @@ class Predictor:
         noise = torch.randn(int(mask.sum()), draws, self.laws[0].shape.outcomes, generator=generator)
         return self.transform(self.encode(histories, mask), noise, generator)
 
+    def moments(self, histories: Histories, mask: Tensor, draws: int) -> tuple[Tensor, Tensor]:
+        """Rough means and variances, (rows, D). Every row has the same noise, so they compare well."""
+        generator = torch.Generator().manual_seed(0)
+        encoded = self.encode(histories, mask)
+        if self.laws[0].shape.binary:
+            risk = encoded.sigmoid().mean(1).cpu()
+            return risk, risk * (1 - risk)
+        noise = torch.randn(1, draws, self.laws[0].shape.outcomes, generator=generator)
+        samples = self.transform(encoded, noise.repeat(len(encoded), 1, 1), generator)
+        return samples.mean(1), samples.var(1)
+
     def encode(self, histories: Histories, mask: Tensor) -> Tensor:
         """(rows, laws, width)."""
         return torch.stack([encode(law, histories, mask) for law in self.laws], 1)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from orthogen.data.barriers import behind, find_barriers
 from orthogen.data.design import Design
-from orthogen.data.encoding import aligned
 from orthogen.data.panel import Panel
 from orthogen.data.plans import Plan
 from orthogen.data.starts import rules_of
+from orthogen.data.timing import aligned
 from orthogen.estimator import Estimator
 from orthogen.evaluation.audit import DROPOUT_NOTE, Audit
 from orthogen.evaluation.support import MOST_UNSUPPORTED

@@ -3,6 +3,7 @@
 import numpy as np
 
 from orthogen.answers.estimate import Estimate
+from orthogen.answers.standing import EVERYONE, Standing
 from orthogen.estimator import Estimator
 from orthogen.evaluation.windows import LEAST_EFFECTIVE_PATIENTS
 
@@ -20,7 +21,9 @@ def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, i
 
 
 def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]:
-    found, table = [answer.reason] * bool(answer.reason), model.overlap(plan)
+    step = model.fitted.encoding.timing.step_of(answer.decision_time)
+    found = Standing.of(model.fitted.evidence, [plan], step, EVERYONE).doubts()
+    table = model.overlap(plan)
     treatment = model.fitted.encoding.roles.treatment
     found += [
         f"None of the {patients} patients whose previous {treatment} was {level} follows plan '{plan}'."
@@ -37,10 +40,10 @@ def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]
     imbalance = model.balance(plan)["after"].abs()
     # Among few effective patients, differences this large arise by chance.
     if len(imbalance) and imbalance.max() > max(MOST_IMBALANCE, 3 / max(last["effective"], 1) ** 0.5):
-        step, feature = imbalance.idxmax()
+        stage, feature = imbalance.idxmax()
         found.append(
             f"Weighting leaves {feature} unbalanced by {imbalance.max():.2f} SD "
-            f"at step {step} of plan '{plan}'."
+            f"at step {stage} of plan '{plan}'."
         )
     return found
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from orthogen import plots
 from orthogen.answers.estimate import Estimate
+from orthogen.answers.standing import SUPPORTED
 from orthogen.data.outcomes import Outcome
 from orthogen.data.panel import Panel
 from orthogen.estimator import Estimator
@@ -115,6 +116,7 @@ def render_report(model: Estimator, question: Question) -> str:
         outcomes=outcomes,
         plans=[plan_section(model, plan, question) for plan in model.plans],
         settings=settings,
+        among_supported=(question.among or fitted.among) == SUPPORTED,
         levels=LEVELS,
         dropout_note=DROPOUT_NOTE,
     )

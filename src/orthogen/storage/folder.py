@@ -51,11 +51,14 @@ def write_folder(folder: Path, content: Any, overwrite: bool) -> None:
         write_text(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
     except OSError as error:
         raise InputError(f"Cannot save to {folder}: {error.strerror or error}.") from error
-    if replacing:
-        (folder / REPORT).unlink(missing_ok=True)  # it describes the model that is gone
-    for path in old:
-        if path.name not in (MANIFEST, name):
-            path.unlink()
+    finally:  # also after a signal, which may come on either side of the commit
+        if (folder / MANIFEST).is_file() and name.encode() in (folder / MANIFEST).read_bytes():
+            stale = [path for path in old if path.name not in (MANIFEST, name)]
+            stale += [folder / REPORT] if replacing else []
+        else:
+            stale = [] if folder / name in old else [folder / name]
+        for path in stale:
+            path.unlink(missing_ok=True)
 
 
 def read_folder(folder: Path, kind: type[Content]) -> Content:

@@ -26,6 +26,8 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
         plan["barriers"] = []
         plan["steps_needed"] = None
     encoding["completeness"] = completeness_from(np.max(counts, axis=0)[0])
+    features = encoding["history"] + encoding["covariates"]
+    encoding["completeness"]["known_from"] = {f["name"]: MAX_STEPS if f["flagged"] else 0 for f in features}
     for outcome, named, averages in zip(
         encoding["outcomes"], model["thresholds"], evidence["averages"], strict=True
     ):

@@ -17,7 +17,7 @@ from orthogen.learning.predictor import Predictor, at_step
 from orthogen.nn.histories import Histories
 
 DRAWS = 64
-MOST_SHIFT = 0.5  # of the predicted SD; a 90% range then still covers 86%
+MOST_SHIFT = 0.5  # of the predicted SD; a normal 90% range then still covers 86%
 
 
 def hangs_on_blanks(query: Query, encoding: Encoding, predictor: Predictor) -> dict[str, np.ndarray]:

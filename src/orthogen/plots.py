@@ -97,7 +97,8 @@ def patient(
 def draw_law(axes: Axes, y: np.ndarray, tint: str, label: str, below: float | None, offset: float) -> None:
     values, counts = np.unique(y, return_counts=True)
     if len(values) <= 12:
-        axes.barh(values + 0.4 * offset, counts / len(y), 0.15, color=tint, label=label)
+        unit = np.diff(values).min() if len(values) > 1 else 1.0
+        axes.barh(values + 0.4 * unit * offset, counts / len(y), 0.15 * unit, color=tint, label=label)
         return
     grid = np.linspace(np.quantile(y, 0.001), np.quantile(y, 0.999), 200)
     density = gaussian_kde(y)(grid)

@@ -275,9 +275,8 @@ class Estimator:
         return Population(self.fitted, choose_among(self.fitted.among if among is None else among), survey)
 
     def _recognise(self, panel: Panel) -> Design:
-        if (
-            self._recognised is None or self._recognised[0] is not panel
-        ):  # a report asks with the same panel many times
+        """Remembers the last panel, since a report asks with the same one many times."""
+        if self._recognised is None or self._recognised[0] is not panel:
             model = self.fitted
             design = Design.recognised(
                 panel, self._request.plans, model.seed, model.encoding, model.fingerprint

@@ -3,10 +3,12 @@
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 
 import numpy as np
 
+from orthogen.answers.standing import EVERYONE
 from orthogen.answers.verdicts import require_start
 from orthogen.data.design import STOP, TRAIN, Design
 from orthogen.data.encoding import Encoding
@@ -43,7 +45,7 @@ class Request:
     thresholds: Thresholds
     at: float | None
     compare: bool
-    among: str = "everyone"
+    among: str = EVERYONE
 
     def design(self, panel: Panel) -> Design:
         """Checks the request against the data."""
@@ -53,11 +55,11 @@ class Request:
             self.named_thresholds(design.encoding)
         with problems.noted():
             self.decisions(design)
-        if not any(plan.followed(design.data)[..., -1].any() for plan in design.plans.values()):
+        followers = {name: plan.followed(design.data)[..., -1].any(1) for name, plan in design.plans.items()}
+        if not any(follows.any() for follows in followers.values()):
             with problems.noted():
                 self.require_followers(design)
-        for name, plan in design.plans.items():
-            follows = plan.followed(design.data)[..., -1].any(1)
+        for name, follows in followers.items():
             in_both_parts = all(follows[design.part == part].any() for part in (TRAIN, STOP))
             if not LEARNERS[self.learner].uses_continuation and not in_both_parts:
                 problems.messages.append(
@@ -86,11 +88,12 @@ class Request:
         """For each plan, the step that `check`, `fit` and the report describe."""
         problems = Problems()
         plans = design.plans.values()
+        first = cache(lambda tau: first_decision([plan for plan in plans if plan.tau == tau], design.data))
         steps = {}
         for plan in plans:
             with problems.noted():
                 if self.at is None:
-                    steps[plan.name] = first_decision([p for p in plans if p.tau == plan.tau], design.data)
+                    steps[plan.name] = first(plan.tau)
                 else:
                     steps[plan.name] = step = design.encoding.timing.step_of(self.at)
                     starts = plan.origins(design.data).any(0).nonzero()[:, 0].tolist()

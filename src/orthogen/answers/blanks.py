@@ -49,7 +49,7 @@ def spread_over(
     means = []
     variances = []
     for value in values:
-        inputs = torch.cat([data.past_outcomes, data.covariates], -1)
+        inputs = data.features()
         inputs[..., columns] = value
         past_outcomes, covariates = inputs.split([data.past_outcomes.shape[2], data.covariates.shape[2]], -1)
         histories = Histories.of(replace(data, past_outcomes=past_outcomes, covariates=covariates))

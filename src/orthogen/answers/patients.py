@@ -12,6 +12,7 @@ from orthogen.answers.verdicts import judge_patients, require_predictable
 from orthogen.data.limits import MAX_DRAWN_VALUES
 from orthogen.data.query import Query
 from orthogen.errors import InputError
+from orthogen.evaluation.shortfall import BARRED_LATER_NETWORK
 from orthogen.evaluation.support import Support, follow_network
 from orthogen.learning.predictor import Predictor, at_step
 from orthogen.learning.problem import Cohort, build_law
@@ -33,7 +34,7 @@ def saved_support(model: FittedModel, plan: str, device: torch.device) -> Suppor
         return restored(model, title, lambda: follow_network(model.shape, model.settings.encoder), device)
 
     fitted = model.plans[plan]
-    later = f"{plan}/barred later"
+    later = f"{plan}/{BARRED_LATER_NETWORK}"
     return Support(
         network=network(f"{plan}/support"),
         counts=fitted.counts,

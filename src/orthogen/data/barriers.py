@@ -15,6 +15,7 @@ from torch import Tensor
 from orthogen.data.edges import LEAST_EXPECTED, Takers, upper_edge
 from orthogen.data.encoding import Encoding
 from orthogen.data.plans import Plan
+from orthogen.data.rules import as_written
 from orthogen.data.scaling import Array
 from orthogen.data.trajectories import Trajectories
 
@@ -55,7 +56,7 @@ class Condition:
     @property
     def text(self) -> str:
         """As a rule would write it."""
-        name = self.column if self.column.isidentifier() else f"`{self.column}`"
+        name = as_written(self.column)
         if self.side == "missing":
             return f"missing({name})"
         if self.side == "level":

@@ -84,7 +84,7 @@ class Design:
             "fit a model to them."
         )
         records = panel.records
-        text = {encoding.roles.treatment, *(f.name for f in encoding.features if f.levels is not None)}
+        text = {encoding.roles.treatment, *encoding.text_columns}
         if panel.roles.parts != encoding.roles.parts or set(records.labels) != text:
             raise differs
         if (

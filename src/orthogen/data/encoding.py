@@ -117,6 +117,11 @@ class Encoding:
         return [name for feature in self.features for name in feature.names] + flags
 
     @property
+    def text_columns(self) -> set[str]:
+        """The covariates that hold levels."""
+        return {feature.name for feature in self.features if feature.levels is not None}
+
+    @property
     def binary(self) -> bool:
         return self.outcomes[0].kind == "binary"
 

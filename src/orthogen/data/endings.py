@@ -142,21 +142,26 @@ class Aftermath:
         return self.again_by_chance >= LEAST_RECURRENCES and self.again <= SLIPS * self.again_by_chance
 
 
+def by_frequency(values: Array) -> Array:
+    """The distinct values, commonest first."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[np.argsort(-counts, kind="stable")]
+
+
 def last_values(grid: Array) -> Array:
     """The commonest values on which records end early, commonest first."""
     last = last_row(~np.isnan(grid))
     early = np.flatnonzero((last >= 0) & (last < last.max()))
-    values, counts = np.unique(grid[early, last[early]], return_counts=True)
-    return values[np.argsort(-counts, kind="stable")[:CODES_TRIED]]
+    return by_frequency(grid[early, last[early]])[:CODES_TRIED]
 
 
 def require_no_event(panel: Panel, name: str, longest_plan: int) -> None:
     """Either value of a two-valued outcome may be the event, and any code of a score, such as 6 for dead."""
     grid = panel.records.values[name]
-    values, counts = np.unique(recorded(grid), return_counts=True)
+    values = by_frequency(recorded(grid))
     two_valued = len(values) == 2
-    commonest = values[np.argsort(-counts, kind="stable")[:CODES_TRIED]]  # a code may be carried forward
-    codes = values[::-1] if two_valued else dict.fromkeys([*last_values(grid), *commonest])
+    commonest = values[:CODES_TRIED]  # a code may be carried forward
+    codes = np.sort(values)[::-1] if two_valued else dict.fromkeys([*last_values(grid), *commonest])
     stated = among(name, panel.roles.absorbing)
     if stated and longest_plan == 1:
         return

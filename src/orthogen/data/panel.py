@@ -138,14 +138,16 @@ def read_study(source: Source, roles: Roles, follow_up: float | None) -> tuple[R
             kept = whole.row <= last
             if not kept.any():
                 raise InputError(f"follow_up={follow_up} comes before every row.")
-            whole.select(kept).require_within_limits(table[kept], roles)
-            layout = whole.select(kept)
+            followed_up = table[kept]
+            within = whole.select(kept)
+            within.require_within_limits(followed_up, roles)
+            layout = within
             for name, cells in columns.items():
                 if name in roles.static:
                     columns[name], static_patients[name] = static_cells(cells, whole, kept)
                 else:
                     columns[name] = cells[kept]
-            layout.require_no_repeats(table[kept], roles)
+            layout.require_no_repeats(followed_up, roles)
     records = read_records(columns, layout, static_patients, roles, problems)
     late = len(table) - int(records.exists.sum())
     return records, late, inferred_spellings(table, records, roles)

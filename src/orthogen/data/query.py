@@ -102,9 +102,10 @@ def read_history(
     kept = since <= 0
     history = table[kept]
     earlier = since[kept] < 0
-    layout.select(kept).require_within_limits(history, roles)
+    history_layout = layout.select(kept)
+    history_layout.require_within_limits(history, roles)
     with problems.noted():
-        layout.select(kept).require_no_repeats(history, roles)
+        history_layout.require_no_repeats(history, roles)
     columns = {}
     static_patients = {}
     for name in (roles.treatment, *roles.measured):
@@ -119,8 +120,7 @@ def read_history(
     if RARE not in encoding.levels:  # otherwise the model cannot tell a rare level from an unknown one
         with problems.noted():
             require_known_levels(columns[roles.treatment], encoding)
-    text = {feature.name for feature in encoding.features if feature.levels is not None}
-    return read_records(columns, layout.select(kept), static_patients, roles, problems, text)
+    return read_records(columns, history_layout, static_patients, roles, problems, encoding.text_columns)
 
 
 def require_known_levels(cells: pd.Series, encoding: Encoding) -> None:

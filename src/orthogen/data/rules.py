@@ -180,6 +180,11 @@ def is_rule(text: str, levels: list[str]) -> bool:
     return label_key(text) not in map(label_key, levels) and bool(re.search(r"\bif\b|[<>=]", text))
 
 
+def as_written(column: str) -> str:
+    """A column's name as a rule has to spell it."""
+    return column if column.isidentifier() else f"`{column}`"
+
+
 def same_steps(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether two plans are written the same, apart from letter case and spacing."""
     return list(map(label_key, first)) == list(map(label_key, second))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orthogen.data.encoding import Encoding
 from orthogen.data.plans import Plan
-from orthogen.data.rules import Rule
+from orthogen.data.rules import Rule, as_written
 from orthogen.data.trajectories import UNKNOWN, Trajectories, ahead
 from orthogen.errors import InputError
 
@@ -70,10 +70,9 @@ def require_decided(plan: Plan, stage: int, rule: Rule, data: Trajectories, enco
         raise InputError(f"{place}: it divides zero by zero for {patients}, first at {first}.")
     name = max(blank, key=lambda name: int(data.state[name][rows].isnan().sum()))
     lack = "have no previous value of" if name == encoding.roles.treatment else "have never had measured"
-    spelt = name if name.isidentifier() else f"`{name}`"
     raise InputError(
         f"{place}: it reads '{name}', which {patients} {lack} when the rule applies, first at {first}. "
-        f'Say what they get, as in "LEVEL if missing({spelt}) else {rule.text[:80]}".'
+        f'Say what they get, as in "LEVEL if missing({as_written(name)}) else {rule.text[:80]}".'
     )
 
 

@@ -56,6 +56,10 @@ class Trajectories:
     def outcomes(self) -> int:
         return self.labels.shape[2]
 
+    def features(self) -> Tensor:
+        """A new tensor of the past outcomes and then the covariates, (N, T, D + C)."""
+        return torch.cat([self.past_outcomes, self.covariates], -1)
+
     def select(self, patients: Tensor | slice) -> "Trajectories":
         """The patients picked by an index, a mask or a slice."""
         return replace(

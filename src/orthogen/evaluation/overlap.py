@@ -36,7 +36,7 @@ def balance_table(windows: Windows, names: list[str]) -> Table:
     whose weights rest on a few rows is left out: its means would be those patients' own values.
     """
     data, table = windows.cohort.data, []
-    features = torch.cat([data.past_outcomes, data.covariates], -1)
+    features = data.features()
     ratios = pad(windows.ratios, (1, 0), value=1.0) * windows.origins[..., None]
     for step in range(windows.plan.tau):
         reached = ratios[..., step] > 0

@@ -28,6 +28,7 @@ from orthogen.learning.nuisances import step_chances
 from orthogen.learning.problem import Cohort
 from orthogen.nn.laws import BernoulliLaw
 
+BARRED_LATER_NETWORK = "barred later"
 TRAITS_NAMED = 2
 LEAST_TRAIT = 0.5  # SDs
 
@@ -71,6 +72,8 @@ def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
 
 def fit_barred_later(design: Design, windows: Windows, support: Support) -> BernoulliLaw | None:
     barred = barred_weights(windows, support.barriers)
+    if not barred.any():  # the usual case, which needs no pass of the network
+        return None
     supported = windows.origins & (support.verdicts(windows.cohort, windows.origins) == verdicts.SUPPORTED)
     if not ((barred * supported).sum(0) > MOST_UNSUPPORTED / 2 * supported.sum(0)).any():
         return None
@@ -82,7 +85,7 @@ def fit_barred_later(design: Design, windows: Windows, support: Support) -> Bern
         patients = design.part == (TRAIN if cohort is windows.nuisances.problem.train else STOP)
         return weights[patients], barred[patients] > 0
 
-    return fit_chance(windows.nuisances, windows.plan, "barred later", examples)
+    return fit_chance(windows.nuisances, windows.plan, BARRED_LATER_NETWORK, examples)
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,7 @@ def traits(group: Tensor, windows: Windows, encoding: Encoding) -> str:
     data = windows.cohort.data
     if group.any(1).sum() < MIN_DISCLOSED:
         return ""
-    features = torch.cat([data.past_outcomes, data.covariates], -1)
+    features = data.features()
     everyone = features[windows.origins]
     gaps = ((features[group].mean(0) - everyone.mean(0)) / everyone.std(0).clamp(min=1e-6)).numpy()
     named = [

@@ -65,8 +65,8 @@ class Survey:
 
     def count(self, plan: int, rows: Tensor) -> Array:
         """The patients that `rows`, (N, T), has in each of a plan's slots."""
-        slots = replace(self.everyone, plans=[plan], pooled=self.everyone.pooled[:, [plan]])
-        return (slots.slots([rows] * len(self.windows))[..., 0] > 0).sum(0).double().numpy()
+        in_pool = (rows & self.everyone.pooled[:, plan]).any(1, keepdim=True)
+        return torch.cat([rows, in_pool], 1).sum(0).double().numpy()
 
     def averages(self, outcome: int, cuts: Sequence[float], groups: Sequence[Group]) -> list[Averages]:
         seed = derive_seed(self.windows[0].nuisances.problem.seed, "population") >> 1

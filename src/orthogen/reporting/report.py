@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from orthogen import plots
 from orthogen.answers.estimate import Estimate
-from orthogen.answers.standing import SUPPORTED
+from orthogen.answers.standing import EVERYONE, SUPPORTED
 from orthogen.data.outcomes import Outcome
 from orthogen.data.panel import Panel
 from orthogen.estimator import Estimator
@@ -60,7 +60,7 @@ def answers(model: Estimator, question: Question, outcome: Outcome, named: list[
 
 def plan_section(model: Estimator, plan: str, question: Question) -> dict[str, Any]:
     names = [outcome.name for outcome in model.fitted.encoding.outcomes]
-    answer = model.average(plan, question.at, outcome=names[0], among="everyone")
+    answer = model.average(plan, question.at, outcome=names[0], among=EVERYONE)
     checks = [
         {
             "outcome": name,

@@ -115,6 +115,7 @@ def fake_row(folder, job, score, **changes):
         "key": job.key,
         "data": "simulated",
         "floor": 0.001,
+        "method_version": 1,
     }
     row |= {"scores": {learner.name: score for learner in job.learners}, "settings": job.described}
     write_result(folder / "tables" / f"{job.title}{score}.json", row | changes)
@@ -124,7 +125,7 @@ def test_tables_hold_standard_rows_only_and_show_what_is_missing(tmp_path):
     first, second, third = Sweep("tuned", "physionet_semi", [2], [0, 1, 2], ["dm"]).jobs()
     fake_row(tmp_path, first, 0.01)
     fake_row(tmp_path, second, 0.03)
-    fake_row(tmp_path, third, 9.0, key="other settings")
+    fake_row(tmp_path, third, 9.0, settings=third.described | {"corrupt": {"label_shift": 1.0}})
     (tmp_path / "tables" / "half.json").write_text('{"format": 1, "sco')
     reproduce.main(["tables", "--results", str(tmp_path)])
     text = (tmp_path / "table3.md").read_text()

@@ -1,11 +1,9 @@
 """Finished work on disk, keyed by its settings, its data and the code that made it."""
 
 import hashlib
-import inspect
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -14,21 +12,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from orthogen.data.trajectories import Trajectories
-from orthogen.experiment.schema import PACKAGE
-from orthogen.files import atomic, cache_folder, digest, file_digest
+from orthogen.experiment import sources
+from orthogen.files import atomic, cache_folder, digest
 from orthogen.learning.problem import State
 
 Value = TypeVar("Value")
-COMPUTING = ("benchmarks", "data", "evaluation", "learning", "nn")
 
 
 def code_digest(components: Iterable[Any]) -> str:
-    """Of the package's numerical code and of each component's own file, so no edit leaves stale work."""
-    files = {path for folder in COMPUTING for path in (PACKAGE / folder).glob("*.py")}
-    for component in components:
-        kind = getattr(component, "func", type(component))  # a backbone may be a partial
-        files.add(Path(inspect.getfile(kind)))
-    return digest([torch.__version__, sorted(map(file_digest, files))])
+    """Of the code that fits and scores, and of each component's own, so no edit leaves stale work."""
+    modules = [getattr(part, "func", type(part)).__module__ for part in components]
+    return digest([torch.__version__, sources.code_digest(["orthogen.experiment.replicate", *modules])])
 
 
 def content_digest(data: Trajectories) -> str:

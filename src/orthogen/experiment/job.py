@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from orthogen.benchmarks.base import Benchmark, Dataset
 from orthogen.errors import InputError
+from orthogen.experiment.keys import job_key
 from orthogen.experiment.schema import CONFIGS
 from orthogen.files import digest
 from orthogen.learning import METHOD_VERSION
@@ -80,8 +81,7 @@ class Job:
     @property
     def key(self) -> str:
         """Jobs with one key compute the same from the same data, whichever learners they ask for."""
-        settings = {name: self.described[name] for name in COMPUTATION}
-        return digest([METHOD_VERSION, self.tau, self.seed, settings])
+        return job_key(self.described, self.tau, self.seed, METHOD_VERSION)
 
     @property
     def propensity_key(self) -> str:

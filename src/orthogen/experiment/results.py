@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from orthogen.errors import InputError
+from orthogen.experiment.keys import job_key
 from orthogen.experiment.schema import PACKAGE
 from orthogen.files import write_text
 from orthogen.learning.problem import choose_device
@@ -49,18 +50,31 @@ def write_result(path: Path, result: Result) -> None:
 
 
 def read_results(folder: Path) -> list[Result]:
-    """Every row in a folder. One that cannot be parsed counts as missing, and is run again."""
-    results = []
-    for path in sorted(folder.glob("*.json")):
+    """Every row in a folder, packed or loose. One that cannot be parsed counts as missing."""
+    return [brought_up_to_date(row) for path in row_files(folder) for row in stored_rows(path)]
+
+
+def row_files(folder: Path) -> list[Path]:
+    return [*sorted(folder.glob("*.jsonl")), *sorted(folder.glob("*.json"))]
+
+
+def stored_rows(path: Path) -> list[Result]:
+    rows = []
+    content = path.read_bytes()
+    for text in content.splitlines() if path.suffix == ".jsonl" else [content]:
         try:
-            result = json.loads(path.read_bytes())
+            row = json.loads(text)
         except ValueError:
             continue
-        if isinstance(result, dict) and "format" in result:
-            if result["format"] > RESULT_FORMAT:
+        if isinstance(row, dict) and "format" in row:
+            if row["format"] > RESULT_FORMAT:
                 raise InputError(f"{path} was written by a newer OrthoGen. Upgrade to read it.")
-            results.append(result)
-    return results
+            rows.append(row)
+    return rows
+
+
+def brought_up_to_date(row: Result) -> Result:
+    return row | {"key": job_key(row["settings"], row["tau"], row["seed"], row["method_version"])}
 
 
 def record_study(path: Path, figures: Result) -> None:

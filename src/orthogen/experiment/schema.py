@@ -14,8 +14,9 @@ from omegaconf import MISSING, OmegaConf
 from orthogen.benchmarks.mimic import MimicReal, MimicSemi
 from orthogen.benchmarks.physionet import PhysionetReal, PhysionetSemi
 from orthogen.benchmarks.synthetic import Synthetic
-from orthogen.learning.settings import Corruption, Settings
+from orthogen.learning.settings import Corruption, MethodSettings, Settings, TrainerSettings
 from orthogen.nn.diffusion import DiffusionSettings
+from orthogen.nn.encoder import EncoderSettings
 from orthogen.nn.flow import FlowSettings
 
 PACKAGE = Path(__file__).parents[1]
@@ -30,6 +31,12 @@ COMPONENTS = {
     "mimic_real": MimicReal,
     "nf": FlowSettings,
     "dm": DiffusionSettings,
+}
+SECTIONS = {
+    "encoder": EncoderSettings,
+    "trainer": TrainerSettings,
+    "method": MethodSettings,
+    "corrupt": Corruption,
 }
 
 

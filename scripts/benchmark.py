@@ -18,7 +18,7 @@ import torch
 from literal_baseline import extrapolated_seconds
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
+from orthogen.app.clinics import ROLES, Clinic
 from orthogen.benchmarks.synthetic import Synthetic
 from orthogen.experiment.results import record_study
 from orthogen.learning.fit import fit

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
+from orthogen.app.clinics import ROLES, Clinic
 from orthogen.experiment.results import Result, record_study
 
 PATIENTS, TAU = 5000, 3

@@ -9,12 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from orthogen.benchmarks.examples import write_example
+from orthogen.app.examples import write_example
+from orthogen.app.findings import overlap_findings
+from orthogen.app.report import Question, render_report
+from orthogen.app.study import Study
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.benchmarks.synthetic import Synthetic
-from orthogen.evaluation.calibration import Sampler, calibration, doubly_robust_crps
-from orthogen.evaluation.support import SUPPORTED, Support, count_followers, fit_follow_chance
-from orthogen.evaluation.windows import Windows
+from orthogen.data.histories import Histories
+from orthogen.diagnostics.calibration import Sampler, calibration, doubly_robust_crps
+from orthogen.diagnostics.support import SUPPORTED, Support, count_followers, fit_follow_chance
 from orthogen.experiment.results import Result, record_study
 from orthogen.learning.fit import fit
 from orthogen.learning.nuisances import Nuisances
@@ -22,11 +25,8 @@ from orthogen.learning.predictor import at_step
 from orthogen.learning.problem import Cohort, Problem
 from orthogen.learning.settings import Corruption
 from orthogen.learning.weights import LEARNERS
+from orthogen.learning.windows import Windows
 from orthogen.nn.flow import FlowSettings
-from orthogen.nn.histories import Histories
-from orthogen.reporting.findings import overlap_findings
-from orthogen.reporting.report import Question, render_report
-from orthogen.study import Study
 
 
 def halved(sampler: Sampler) -> Sampler:

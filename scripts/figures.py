@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from orthogen.experiment.grid import standard_rows
 from orthogen.experiment.results import read_results
-from orthogen.reporting.quotes import refresh_quotes
-from orthogen.reporting.studies import headline_table, study_tables
+from orthogen.paper.grid import standard_rows
+from orthogen.paper.quotes import refresh_quotes
+from orthogen.paper.studies import headline_table, study_tables
 
 
 def main() -> None:

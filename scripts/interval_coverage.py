@@ -10,15 +10,15 @@ import torch
 from joblib import Parallel, delayed
 
 import orthogen as og
-from orthogen.answers.estimate import Z, contrast
-from orthogen.benchmarks.clinics import ROLES, Clinic
-from orthogen.evaluation.evidence import study_windows
-from orthogen.evaluation.population import Followers
-from orthogen.evaluation.survey import Survey
+from orthogen.app.clinics import ROLES, Clinic
 from orthogen.experiment.cache import Cache, code_digest
 from orthogen.experiment.results import record_study
 from orthogen.experiment.schema import workers
-from orthogen.fitting import Request
+from orthogen.inference.averages import Followers
+from orthogen.inference.estimate import Z, contrast
+from orthogen.inference.evidence import study_windows
+from orthogen.inference.fitting import Request
+from orthogen.inference.survey import Survey
 from orthogen.learning.problem import Runtime
 from orthogen.nn.flow import FlowSettings
 

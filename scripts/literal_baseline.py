@@ -14,8 +14,8 @@ import zuko
 from torch import Tensor, nn
 
 from orthogen.benchmarks.base import Benchmark
+from orthogen.data.histories import Histories
 from orthogen.nn.encoder import sinusoids
-from orthogen.nn.histories import Histories
 
 BATCH, DRAWS, EPOCHS, TIMED_STEPS = 64, 16, 30, 30
 

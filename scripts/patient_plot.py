@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from orthogen import plots
-from orthogen.benchmarks.examples import write_example
-from orthogen.study import Study
+from orthogen.app.examples import write_example
+from orthogen.app.study import Study
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
+from orthogen.app.clinics import ROLES, Clinic
 from orthogen.data.scaling import Array
 from orthogen.experiment.results import record_study
 

@@ -1,9 +1,9 @@
 """Runs the grid, times the replicates, or builds the tables. See the Makefile."""
 
-from orthogen.stopping import stoppable
+from orthogen.system.stopping import stoppable
 
 if __name__ == "__main__":
     with stoppable():
-        from orthogen.experiment.reproduce import main  # slow, so Ctrl-C may well come now
+        from orthogen.paper.reproduce import main  # slow, so Ctrl-C may well come now
 
         main()

@@ -8,7 +8,7 @@ from helpers import QUICK_PLANS, quick_estimator
 from hypothesis import settings
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
+from orthogen.app.clinics import ROLES, Clinic
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

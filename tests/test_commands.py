@@ -9,8 +9,8 @@ import pytest
 from helpers import command, failure, quick_estimator
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES
-from orthogen.reporting.report import Question, render_report
+from orthogen.app.clinics import ROLES
+from orthogen.app.report import Question, render_report
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from orthogen.benchmarks import physionet, synthetic
 from orthogen.benchmarks.icu import fill_and_scale, simulate_semi
+from orthogen.benchmarks.metrics import crps, gaussian_crps, transport_cost, wasserstein
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.errors import InputError, TrainingError
-from orthogen.evaluation.metrics import crps, gaussian_crps, transport_cost, wasserstein
 
 
 @pytest.fixture(scope="module")

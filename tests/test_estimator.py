@@ -9,7 +9,7 @@ import torch
 from helpers import QUICK_PLANS, quick_estimator, quick_settings
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
+from orthogen.app.clinics import ROLES, Clinic
 
 
 def table_20_1(counts, effect):

@@ -7,11 +7,11 @@ import pytest
 import yaml
 from helpers import ROOT, TINY, command, failure
 
-from orthogen.experiment.grid import BACKBONES
 from orthogen.experiment.job import Job
 from orthogen.experiment.runner import free_slot
 from orthogen.learning.settings import Settings
 from orthogen.nn.flow import FlowSettings
+from orthogen.paper.grid import BACKBONES
 
 OPTIONS = sorted((ROOT / "configs").glob("*/*.yaml"))
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import command, linear_outcome, plain_panel, plain_table, quick_estimator
 
 import orthogen as og
-from orthogen.reporting.check import check_study
+from orthogen.app.check import check_study
 
 TABLE = plain_table(linear_outcome, 200).round(1)
 DAYS = TABLE["t"].map({0: "12/01/2020", 1: "13/01/2020", 2: "14/01/2020"})

@@ -8,15 +8,15 @@ from scipy.special import expit
 from test_learning import PLAN, TRUE_SD, linear_gaussian, make_problem
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
-from orthogen.data.plans import Plan
-from orthogen.evaluation import windows as windows_module
-from orthogen.evaluation.calibration import calibration, doubly_robust_crps, expected_distance
-from orthogen.evaluation.population import Group, critical_values, influence_values, population_averages
-from orthogen.evaluation.windows import Windows
+from orthogen.app.clinics import ROLES, Clinic
+from orthogen.app.findings import overlap_findings
+from orthogen.diagnostics.calibration import calibration, doubly_robust_crps, expected_distance
+from orthogen.inference.averages import Group, critical_values, influence_values, population_averages
+from orthogen.learning import windows as windows_module
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Cohort
-from orthogen.reporting.findings import overlap_findings
+from orthogen.learning.windows import Windows
+from orthogen.plans.plan import Plan
 
 CLINIC = Clinic(confounding=0.5, steps=5)
 

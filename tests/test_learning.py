@@ -10,7 +10,7 @@ from helpers import make_problem, quick_settings, random_trajectories, shaken
 from scipy.special import expit
 
 from orthogen.benchmarks.base import complete_trajectories
-from orthogen.data.plans import Plan
+from orthogen.data.histories import Histories
 from orthogen.errors import InputError, TrainingError
 from orthogen.learning.fit import fit, target_objective
 from orthogen.learning.generators import draw, encode
@@ -18,11 +18,11 @@ from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.predictor import at_step
 from orthogen.learning.problem import Runtime
 from orthogen.learning.settings import Corruption, MethodSettings, Settings, TrainerSettings
-from orthogen.learning.training import NetworkModule, Objective, train
 from orthogen.learning.weights import LEARNERS
 from orthogen.nn.diffusion import DiffusionSettings
 from orthogen.nn.flow import FlowSettings
-from orthogen.nn.histories import Histories
+from orthogen.plans.plan import Plan
+from orthogen.training.loop import NetworkModule, Objective, train
 
 PLAN, ORIGIN = Plan("switch", (1, 0)), 1
 BACKBONES = {"nf": FlowSettings(), "dm": DiffusionSettings()}

@@ -11,8 +11,7 @@ import psutil
 import pytest
 from helpers import ROOT, TINY, command, failure, quick_estimator, quick_settings
 
-from orthogen.learning import training
-from orthogen.stopping import stoppable
+from orthogen.system.stopping import stoppable
 
 ENDINGS = [(signal.SIGTERM, 143, "Terminated.\n"), (signal.SIGINT, 130, "Interrupted.\n")]
 
@@ -48,7 +47,7 @@ def saved(model, tmp_path):
 
 
 def signal_while_training(monkeypatch, number):
-    monkeypatch.setattr(training.NetworkModule, "_descend", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(loop.NetworkModule, "_descend", lambda *_: signal.raise_signal(number))
 
 
 @pytest.mark.parametrize(("number", "status", "line"), ENDINGS)
@@ -88,8 +87,8 @@ def test_ctrl_c_in_the_library_is_a_keyboard_interrupt_every_time(clinic_panel, 
 def test_sigterm_in_the_library_ends_the_process_as_it_would_any_other():
     script = """
 import signal, numpy, orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
-from orthogen.learning.training import NetworkModule
+from orthogen.app.clinics import ROLES, Clinic
+from orthogen.training.loop import NetworkModule
 NetworkModule._descend = lambda *_: signal.raise_signal(signal.SIGTERM)
 og.Estimator({"on": [1]}).fit(og.Panel(Clinic().table(200, numpy.random.default_rng(0)), **ROLES))
 """

@@ -9,17 +9,17 @@ from helpers import random_trajectories, shaken
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orthogen.data.histories import Histories, Shape
 from orthogen.learning.generators import encode
 from orthogen.learning.problem import build_law
 from orthogen.learning.settings import Settings
-from orthogen.learning.soap import Soap
 from orthogen.nn.denoisers import HyperDenoiser
 from orthogen.nn.diffusion import DiffusionSettings
 from orthogen.nn.encoder import CausalBlock, EncoderSettings, HistoryEncoder
 from orthogen.nn.flow import FlowSettings
-from orthogen.nn.histories import Histories, Shape
 from orthogen.nn.linear import Examples, FixedLinear
 from orthogen.nn.spline import Spline
+from orthogen.training.soap import Soap
 
 PAPER_ENCODER = EncoderSettings(30, 3, 20, 0.1, 20, 0, 0)
 PAPER_DIFFUSION = DiffusionSettings("linear", 20, denoiser="hyper", width=8, embedding=4)

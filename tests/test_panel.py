@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES, Clinic
-from orthogen.data.cells import as_numbers
-from orthogen.data.design import Design
-from orthogen.data.encoding import Encoding
-from orthogen.data.rules import resolve_plan
+from orthogen.app.clinics import ROLES, Clinic
+from orthogen.plans.rules import resolve_plan
+from orthogen.readers.cells import as_numbers
+from orthogen.tables.design import Design
+from orthogen.tables.encoding import Encoding
 
 TABLE = Clinic(confounding=0.5, steps=4).table(120, np.random.default_rng(0)).round(2)
 TENSORS = ("covariates", "past_outcomes", "treatments", "labels", "valid", "observed", "label_steps")

@@ -7,8 +7,8 @@ from helpers import ROOT, quick_estimator
 from safetensors.torch import load_file
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES
-from orthogen.reporting.report import Question, render_report
+from orthogen.app.clinics import ROLES
+from orthogen.app.report import Question, render_report
 from orthogen.storage import folder as folder_module
 
 

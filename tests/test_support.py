@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import orthogen as og
-from orthogen.benchmarks.clinics import ROLES
-from orthogen.data.barriers import find_barriers
-from orthogen.reporting.check import check_study
-from orthogen.reporting.report import Question, render_report
+from orthogen.app.check import check_study
+from orthogen.app.clinics import ROLES
+from orthogen.app.report import Question, render_report
+from orthogen.diagnostics.barriers import find_barriers
 
 ONE_STEP = {"on": [1], "off": [0]}
 

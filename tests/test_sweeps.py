@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 from helpers import ROOT, TINY, command, failure
 
-from orthogen.experiment import reproduce
-from orthogen.experiment.grid import Sweep
 from orthogen.experiment.results import read_results, write_result
-from orthogen.reporting.rankings import ranking
+from orthogen.paper import reproduce
+from orthogen.paper.grid import Sweep
+from orthogen.paper.rankings import ranking
 
 RUN = [sys.executable, str(ROOT / "run.py"), "-m", *TINY]
 IN_PROCESS = ["run", "-m", *TINY, "hydra/launcher=basic"]

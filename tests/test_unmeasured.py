@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import orthogen as og
-from orthogen.data.design import Design
-from orthogen.reporting.check import check_study
+from orthogen.app.check import check_study
+from orthogen.tables.design import Design
 
 SMALL = plain_table(linear_outcome, 100, 4).assign(U=lambda t: t.groupby("id")["M"].transform("first"))
 

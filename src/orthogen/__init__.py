@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orthogen import plots
-    from orthogen.data.panel import Panel
     from orthogen.errors import InputError, OrthoGenError
     from orthogen.estimator import Estimator, load
     from orthogen.learning.settings import Settings
+    from orthogen.tables.panel import Panel
 
 __all__ = ["Estimator", "InputError", "OrthoGenError", "Panel", "Settings", "load", "plots"]
 
@@ -17,7 +17,7 @@ _HOMES = {
     "Estimator": "estimator",
     "InputError": "errors",
     "OrthoGenError": "errors",
-    "Panel": "data.panel",
+    "Panel": "tables.panel",
     "Settings": "learning.settings",
     "load": "estimator",
 }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orthogen.errors import OrthoGenError
-from orthogen.stopping import stoppable
+from orthogen.system.stopping import stoppable
 
 
 def parser() -> argparse.ArgumentParser:

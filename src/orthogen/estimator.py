@@ -11,30 +11,30 @@ from typing import Any
 
 import pandas as pd
 
-from orthogen.answers.estimate import Estimate
-from orthogen.answers.patients import predict_patients, saved_support
-from orthogen.answers.population import At, Population
-from orthogen.answers.prediction import Prediction
-from orthogen.answers.standing import choose_among
-from orthogen.data.design import Design
-from orthogen.data.outcomes import choose_outcome, choose_threshold
-from orthogen.data.panel import Panel
-from orthogen.data.query import Query, Reading
-from orthogen.data.records import Source
-from orthogen.data.rules import written_plans
+from orthogen.diagnostics.calibration import Calibration
 from orthogen.errors import InputError
-from orthogen.evaluation.calibration import Calibration
-from orthogen.evaluation.evidence import study_windows
-from orthogen.evaluation.survey import Survey
-from orthogen.fitting import Request, Thresholds, fit_study
+from orthogen.inference.estimate import Estimate
+from orthogen.inference.evidence import study_windows
+from orthogen.inference.fitted import FittedModel
+from orthogen.inference.fitting import Request, Thresholds, fit_study
+from orthogen.inference.patients import predict_patients, saved_support
+from orthogen.inference.population import At, Population
+from orthogen.inference.prediction import Prediction
+from orthogen.inference.standing import choose_among
+from orthogen.inference.survey import Survey
 from orthogen.learning.problem import Runtime, choose_device, torch_threads
 from orthogen.learning.settings import Settings
 from orthogen.learning.weights import LEARNERS
 from orthogen.nn.diffusion import DiffusionSettings
 from orthogen.nn.flow import FlowSettings
-from orthogen.progress import show_progress
+from orthogen.plans.rules import written_plans
 from orthogen.storage.folder import read_folder, write_folder
-from orthogen.storage.model import FittedModel
+from orthogen.tables.design import Design
+from orthogen.tables.outcomes import choose_outcome, choose_threshold
+from orthogen.tables.panel import Panel
+from orthogen.tables.query import Query, Reading
+from orthogen.tables.records import Source
+from orthogen.training.progress import show_progress
 
 BACKBONES = {"nf": FlowSettings, "dm": DiffusionSettings}
 QUIET_SECONDS = 5.0

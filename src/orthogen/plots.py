@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import gaussian_kde
 
-from orthogen.answers.population import At
-from orthogen.data.outcomes import choose_outcome
-from orthogen.data.panel import Panel
-from orthogen.data.query import Query, Reading
-from orthogen.data.records import Source, column, load, read_ids
+from orthogen.diagnostics.calibration import LEVELS, PIT_BINS
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator
-from orthogen.evaluation.calibration import LEVELS, PIT_BINS
+from orthogen.inference.population import At
+from orthogen.tables.outcomes import choose_outcome
+from orthogen.tables.panel import Panel
+from orthogen.tables.query import Query, Reading
+from orthogen.tables.records import Source, column, load, read_ids
 
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 FEATURES_SHOWN = 12

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from orthogen.data.plans import Plan
+from orthogen.data.cohort import UNKNOWN, Trajectories
 from orthogen.data.scaling import Array
-from orthogen.data.trajectories import UNKNOWN, Trajectories
 from orthogen.errors import InputError
-from orthogen.seeds import derive_seed
+from orthogen.plans.plan import Plan
+from orthogen.training.seeds import derive_seed
 from orthogen.validation import require_at_least
 
 Oracle = Callable[[int, np.random.Generator], Array]

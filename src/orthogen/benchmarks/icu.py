@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import expit
 
 from orthogen.benchmarks.base import Benchmark, Dataset, complete_trajectories, origin_for, stream
-from orthogen.data.plans import Plan
 from orthogen.data.scaling import Array, Scaler, fill_forward
 from orthogen.errors import InputError
-from orthogen.files import digest
+from orthogen.plans.plan import Plan
+from orthogen.system.files import digest
 
 HOURS = 20
 SEMI_DRAWS = 100

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from orthogen.benchmarks.icu import HOURS, IcuDataset, RealWorld, SemiSynthetic, Stays
-from orthogen.data.cells import as_numbers, find_column, place
-from orthogen.data.reading import read_table
 from orthogen.errors import InputError
-from orthogen.files import file_digest
+from orthogen.readers.cells import as_numbers, find_column, place
+from orthogen.readers.files import read_table
+from orthogen.system.files import file_digest
 from orthogen.validation import require_one_of
 
 COVARIATES = [

@@ -15,7 +15,7 @@ import pooch
 
 from orthogen.benchmarks.icu import HOURS, IcuDataset, RealWorld, SemiSynthetic, Stays
 from orthogen.errors import InputError
-from orthogen.files import atomic, cache_folder, data_folder, digest, file_digest
+from orthogen.system.files import atomic, cache_folder, data_folder, digest, file_digest
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 ARCHIVES = {

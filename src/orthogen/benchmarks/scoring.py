@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from orthogen.benchmarks.base import Benchmark, stream
+from orthogen.benchmarks.baseline import linear_gaussian
+from orthogen.benchmarks.metrics import crps, gaussian_crps, wasserstein
+from orthogen.data.histories import Histories
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.evaluation.baseline import linear_gaussian
-from orthogen.evaluation.metrics import crps, gaussian_crps, wasserstein
 from orthogen.learning.predictor import Predictor, at_step
-from orthogen.nn.histories import Histories
-from orthogen.seeds import derive_seed
+from orthogen.training.seeds import derive_seed
 
 
 class Scorer:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, log_ndtr, ndtr
 
 from orthogen.benchmarks.base import Benchmark, Dataset, complete_trajectories, origin_for, stream
-from orthogen.data.plans import Plan
 from orthogen.data.scaling import Array, Scaler
+from orthogen.plans.plan import Plan
 from orthogen.validation import require_at_least
 
 START_SD = np.array([0.60, 0.66, 0.57])

@@ -11,10 +11,10 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from orthogen.data.trajectories import Trajectories
-from orthogen.experiment import sources
-from orthogen.files import atomic, cache_folder, digest
+from orthogen.data.cohort import Trajectories
+from orthogen.experiment import code_digests
 from orthogen.learning.problem import State
+from orthogen.system.files import atomic, cache_folder, digest
 
 Value = TypeVar("Value")
 
@@ -22,7 +22,7 @@ Value = TypeVar("Value")
 def code_digest(components: Iterable[Any]) -> str:
     """Of the code that fits and scores, and of each component's own, so no edit leaves stale work."""
     modules = [getattr(part, "func", type(part)).__module__ for part in components]
-    return digest([torch.__version__, sources.code_digest(["orthogen.experiment.replicate", *modules])])
+    return digest([torch.__version__, code_digests.code_digest(["orthogen.experiment.replicate", *modules])])
 
 
 def content_digest(data: Trajectories) -> str:

@@ -13,12 +13,12 @@ from orthogen.benchmarks.base import Benchmark, Dataset
 from orthogen.errors import InputError
 from orthogen.experiment.keys import job_key
 from orthogen.experiment.schema import CONFIGS
-from orthogen.files import digest
 from orthogen.learning import METHOD_VERSION
 from orthogen.learning.problem import Cohort, Problem, Runtime
 from orthogen.learning.settings import Corruption, Settings
 from orthogen.learning.weights import Learner
 from orthogen.nn.backbone import BackboneFactory
+from orthogen.system.files import digest
 
 COMPUTATION = ("dataset", "backbone", "encoder", "trainer", "method", "corrupt")
 

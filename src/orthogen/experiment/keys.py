@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orthogen.experiment.schema import COMPONENTS, SECTIONS
-from orthogen.files import digest
+from orthogen.system.files import digest
 
 Described = Mapping[str, Any]
 """Settings as plain data, by section, as `settings` in result.json has them."""

@@ -19,7 +19,7 @@ from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
 from orthogen.experiment.runner import run_job
 from orthogen.experiment.schema import CONFIGS
-from orthogen.reaper import reaping
+from orthogen.system.reaper import reaping
 
 FAILURE = "failure.txt"
 

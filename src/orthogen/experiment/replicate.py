@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from orthogen.benchmarks.plots import plot_samples
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.experiment.cache import Cache, code_digest, content_digest
 from orthogen.experiment.job import Job
@@ -13,7 +14,6 @@ from orthogen.experiment.results import Result
 from orthogen.learning.fit import fit
 from orthogen.learning.nuisances import PROPENSITY, Nuisances
 from orthogen.learning.problem import Runtime, State
-from orthogen.reporting.benchmark_plots import plot_samples
 
 
 def run_replicate(job: Job, runtime: Runtime, folder: Path, use_cache: bool) -> Result:

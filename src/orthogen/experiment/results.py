@@ -11,8 +11,8 @@ import torch
 from orthogen.errors import InputError
 from orthogen.experiment.keys import job_key
 from orthogen.experiment.schema import PACKAGE
-from orthogen.files import write_text
 from orthogen.learning.problem import choose_device
+from orthogen.system.files import write_text
 
 RESULT_FORMAT = 1
 Result = dict[str, Any]

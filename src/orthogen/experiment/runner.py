@@ -11,16 +11,16 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from orthogen.errors import InputError
-from orthogen.experiment.grid import finished_row
 from orthogen.experiment.job import Job, build
 from orthogen.experiment.loggers import Logger
 from orthogen.experiment.replicate import run_replicate
 from orthogen.experiment.results import RESULT_FORMAT, Result, commit, hardware, read_results, write_result
 from orthogen.experiment.tasks import run_bias, run_search
-from orthogen.files import digest, require_writable, write_text
 from orthogen.learning import METHOD_VERSION
 from orthogen.learning.problem import Epoch, Runtime, choose_device, torch_threads
-from orthogen.progress import show_progress
+from orthogen.paper.grid import finished_row
+from orthogen.system.files import digest, require_writable, write_text
+from orthogen.training.progress import show_progress
 
 TASKS: dict[str, Callable[[Job, Runtime, Path, bool], Result]] = {
     "replicate": run_replicate,

@@ -15,8 +15,8 @@ from orthogen.experiment.results import Result
 from orthogen.learning.generators import ContinuationModule
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Runtime, seeded
-from orthogen.learning.training import train
-from orthogen.seeds import derive_seed
+from orthogen.training.loop import train
+from orthogen.training.seeds import derive_seed
 
 SEARCH_VALIDATION_SHARE = 0.2
 

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from orthogen.data.plans import Plan
-from orthogen.data.trajectories import ahead
+from orthogen.data.cohort import ahead
 from orthogen.errors import InputError
 from orthogen.learning.generators import TargetModule, WeightedScore, draw
 from orthogen.learning.nuisances import Nuisances, paired_noise
@@ -12,6 +11,7 @@ from orthogen.learning.predictor import Predictor
 from orthogen.learning.problem import Cohort, Problem
 from orthogen.learning.weights import Learner, RegressionAdjusted
 from orthogen.nn.laws import Law
+from orthogen.plans.plan import Plan
 
 
 def fit(problem: Problem, plan: Plan, learner: Learner, nuisances: Nuisances | None = None) -> Predictor:

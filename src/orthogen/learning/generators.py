@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from orthogen.data.histories import Histories
 from orthogen.errors import TrainingError
 from orthogen.learning.problem import Cohort, Problem
-from orthogen.learning.training import NetworkModule, Objective, chunks, scaled
-from orthogen.nn.histories import Histories
 from orthogen.nn.laws import Law
 from orthogen.nn.linear import Examples
+from orthogen.training.loop import NetworkModule, Objective, chunks, scaled
 
 LINEAR_ROWS = 100_000
 DRAWS_PER_CHUNK = 16_384

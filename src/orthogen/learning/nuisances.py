@@ -6,15 +6,15 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from orthogen.data.plans import Plan
-from orthogen.data.trajectories import ahead
+from orthogen.data.cohort import ahead
 from orthogen.learning.generators import ContinuationModule, WeightedScore, draw, encode
 from orthogen.learning.problem import Cohort, Problem, State, seeded
 from orthogen.learning.propensity import Chances, PropensityModule, PropensityNetwork
-from orthogen.learning.training import NetworkModule, train
 from orthogen.learning.weights import cumulative_ratios
 from orthogen.nn.laws import Law
-from orthogen.seeds import derive_seed
+from orthogen.plans.plan import Plan
+from orthogen.training.loop import NetworkModule, train
+from orthogen.training.seeds import derive_seed
 
 Network = TypeVar("Network", bound=nn.Module)
 PROPENSITY = "propensity/fold"  # how the titles of its models begin

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from orthogen.data.histories import Histories
 from orthogen.learning.generators import draw, encode, row_blocks
-from orthogen.nn.histories import Histories
 from orthogen.nn.laws import Law
 
 

@@ -8,13 +8,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from orthogen.data.trajectories import Trajectories
+from orthogen.data.cohort import Trajectories
+from orthogen.data.histories import Histories, Shape
 from orthogen.errors import InputError
 from orthogen.learning.settings import Corruption, Settings
 from orthogen.nn.backbone import BackboneFactory
-from orthogen.nn.histories import Histories, Shape
 from orthogen.nn.laws import BackboneLaw, BernoulliLaw, Law, ScaledLaw
-from orthogen.seeds import derive_seed
+from orthogen.training.seeds import derive_seed
 
 State = dict[str, Tensor]
 

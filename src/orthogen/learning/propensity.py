@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from orthogen.data.trajectories import UNKNOWN, Trajectories, ahead
+from orthogen.data.cohort import UNKNOWN, Trajectories, ahead
+from orthogen.data.histories import Rows, Shape
 from orthogen.learning.problem import Cohort, Problem
-from orthogen.learning.training import NetworkModule, Objective, chunks, scaled
 from orthogen.nn.backbone import zero_linear
 from orthogen.nn.encoder import EncoderSettings, HistoryEncoder
-from orthogen.nn.histories import Rows, Shape
 from orthogen.nn.linear import FixedLinear
+from orthogen.training.loop import NetworkModule, Objective, chunks, scaled
 
 LINEAR_ROWS = 50_000
 CERTAIN = 30.0  # the logit of an event that never failed to happen

@@ -8,8 +8,8 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
+from orthogen.data.histories import Rows, Shape
 from orthogen.errors import InputError
-from orthogen.nn.histories import Rows, Shape
 from orthogen.validation import require_at_least, require_share
 
 WAVE_SPACING = 0.5  # radians per SD

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from orthogen.data.histories import Rows, Shape
 from orthogen.nn.backbone import BackboneFactory, zero_linear
 from orthogen.nn.encoder import EncoderSettings, HistoryEncoder, Waves
-from orthogen.nn.histories import Rows, Shape
 from orthogen.nn.linear import Examples, FixedLinear
 
 LOG_SCALE_RANGE = 5.0

@@ -10,9 +10,9 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from orthogen.errors import InputError
-from orthogen.files import atomic, digest, require_writable, write_text
 from orthogen.storage.codec import decode, encode
 from orthogen.storage.migrations import from_format_1
+from orthogen.system.files import atomic, digest, require_writable, write_text
 
 MODEL_FORMAT = 2
 MANIFEST = "model.json"

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.completeness import LEAST_EXAMPLES
 from orthogen.data.limits import MAX_STEPS, MIN_DISCLOSED
-from orthogen.data.outcomes import Outcome
-from orthogen.evaluation.evidence import stored_cuts
-from orthogen.evaluation.support import LEAST_CHANCE, LEAST_SHARE_OF_USUAL
+from orthogen.diagnostics.support import LEAST_CHANCE, LEAST_SHARE_OF_USUAL
+from orthogen.inference.evidence import stored_cuts
+from orthogen.tables.completeness import LEAST_EXAMPLES
+from orthogen.tables.outcomes import Outcome
 
 Json = dict[str, Any]
 

@@ -1,1 +1,0 @@
-"""What a fitted model returns: predictions for patients, and estimates for populations."""

@@ -1,0 +1,1 @@
+"""The analyst's commands, the study file, the report and the examples."""

@@ -1,0 +1,115 @@
+"""What `orthogen check` shows: how a study was read, at the decision that `fit` will describe."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor
+
+from orthogen.diagnostics.audit import DROPOUT_NOTE, Audit
+from orthogen.diagnostics.barriers import behind, find_barriers
+from orthogen.diagnostics.support import MOST_UNSUPPORTED
+from orthogen.estimator import Estimator
+from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
+from orthogen.plans.plan import Plan
+from orthogen.tables.design import Design
+from orthogen.tables.panel import Panel
+from orthogen.tables.starts import rules_of
+from orthogen.tables.timing import aligned
+
+
+def section(title: str, entries: Mapping[str, object]) -> str:
+    width = max(map(len, entries))
+    return "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in entries.items())])
+
+
+def check_study(estimator: Estimator, panel: Panel) -> str:
+    """Raises every problem, or describes the study."""
+    design = estimator.check(panel)
+    decisions = estimator.decisions(design)
+    audit = Audit.of(panel, design)
+    parts = [
+        section("Columns. A guess is followed by the [argument] that would state it", audit.columns),
+        section("Cohort", audit.cohort),
+    ]
+    cautions = []
+    for name, plan in design.plans.items():
+        title = f"Plan '{name}' ({', '.join(estimator.plans[name])})"
+        parts.append(section(title, at_decision(design, plan, decisions[name])))
+        parts.append(section(f"Plan '{name}': windows from all decision times", audit.windows[name]))
+        cautions += foreseen(design, plan, decisions[name])
+    first = next(iter(design.plans.values()))
+    lines = timeline(panel, design, first, decisions[first.name])
+    parts.append("\n  ".join(["How the timing was read. These are one patient's own values", *lines]))
+    verdict = "\n- ".join(["It can be fitted, but expect answers to be withheld:", *cautions])
+    parts.append(f"{verdict}\n{DROPOUT_NOTE}" if cautions else f"No problems found. {DROPOUT_NOTE}")
+    return "\n\n".join(parts)
+
+
+def reaching(plan: Plan, design: Design, step: int, stage: int) -> Tensor:
+    """The patients who follow the plan from `step` until its `stage` is due, (N,)."""
+    if stage == 0:
+        return plan.origins(design.data)[:, step]
+    return plan.followed(design.data)[:, step, stage - 1]
+
+
+def at_decision(design: Design, plan: Plan, step: int) -> dict[str, object]:
+    timing = design.encoding.timing
+    clock = design.encoding.roles.time
+    entries: dict[str, object] = {
+        "decision": f"{clock} {timing.decision_time(step)} [at]",
+        "outcome": f"{clock} {timing.outcome_time(step, plan.tau)}",
+        "patients then": int(reaching(plan, design, step, 0).sum()),
+        "patients who follow, by step": ", ".join(
+            map(str, plan.followed(design.data)[:, step].sum(0).tolist())
+        ),
+    }
+    for stage, rule in rules_of(plan):
+        assigned = rule(design.data)[reaching(plan, design, step, stage), step + stage].numpy()
+        shares = {level: np.mean(assigned == code) for code, level in enumerate(design.encoding.levels)}
+        given = ", ".join(f"{level} to {share:.1%}" for level, share in sorted(shares.items()) if share)
+        entries[f"the rule of step {stage + 1} gives"] = f"{given}, of the {len(assigned)} who come to it"
+    return entries
+
+
+def foreseen(design: Design, plan: Plan, step: int) -> list[str]:
+    """The reasons for withholding an answer that need no model to be seen."""
+    found = []
+    followers = int(reaching(plan, design, step, plan.tau).sum())
+    if followers < LEAST_EFFECTIVE_PATIENTS:
+        found.append(
+            f"Only {followers} patients follow plan '{plan.name}', and an answer needs an effective "
+            f"{LEAST_EFFECTIVE_PATIENTS}. Try a shorter plan."
+        )
+    barriers = find_barriers(plan, design.data, design.encoding)
+    for stage in range(plan.tau):
+        barred = behind(barriers, stage, design.data)[reaching(plan, design, step, stage), step + stage]
+        if (share := float(barred.float().mean())) > MOST_UNSUPPORTED:
+            who = " or ".join(barrier.text for barrier in barriers if barrier.stage == stage)
+            found.append(
+                f"Hardly anyone with {who} takes step {stage + 1} of plan '{plan.name}' and stays observed, "
+                f"and they are {share:.0%} of those who come to it. Use a rule that makes an exception."
+            )
+    return found
+
+
+def timeline(panel: Panel, design: Design, plan: Plan, origin: int) -> list[str]:
+    """One follower's window in words, to show how the timing was read. It holds patient data."""
+    roles = panel.roles
+    timing = panel.timing
+    patient = int(reaching(plan, design, origin, plan.tau).int().argmax())
+
+    def shown(name: str, step: int) -> str:
+        value = aligned(panel.records, roles, timing, name, design.data.steps)[patient, step]
+        labels = panel.records.labels.get(name)
+        text = "blank" if np.isnan(value) else labels[int(value)] if labels else f"{value:.6g}"
+        return f"{name} = {text} ({roles.time} {timing.decision_time(step - roles.is_after(name))})"
+
+    history = [feature.name for feature in design.encoding.features if feature.name not in roles.static]
+    lines = [f"Patient '{panel.records.ids[patient]}', plan '{plan.name}', at={timing.decision_time(origin)}"]
+    for step in range(origin, origin + plan.tau):
+        known = [shown(name, step) for name in history if timing.first_row + step >= roles.is_after(name)]
+        lines += [
+            f"known:    {', '.join(known) or 'nothing that varies'}",
+            f"then:     {shown(roles.treatment, step)}",
+        ]
+    return [*lines, f"outcome:  {', '.join(shown(name, origin + plan.tau) for name in roles.outcomes)}"]

@@ -1,0 +1,122 @@
+"""What each analyst's command does, once its arguments are parsed."""
+
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from orthogen.app.check import check_study
+from orthogen.app.examples import write_example
+from orthogen.app.report import Question, render_report
+from orthogen.app.study import Study
+from orthogen.diagnostics.audit import DROPOUT_NOTE
+from orthogen.errors import InputError
+from orthogen.estimator import Estimator, load
+from orthogen.inference.prediction import Prediction
+from orthogen.storage.folder import REPORT, model_files, require_free
+from orthogen.system.files import require_no_input, require_writable, write_text
+from orthogen.tables.outcomes import choose_outcome
+
+FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def example(options: Namespace) -> None:
+    folder = options.folder
+    write_example(folder, options.icu, options.patients)
+    print(f"Wrote study.yaml, patients.csv and new.csv. Next: orthogen check {folder / 'study.yaml'}")
+
+
+def check(options: Namespace) -> None:
+    study = Study.read(options.study)
+    print(check_study(study.estimator, study.panel))
+
+
+def fit(options: Namespace) -> None:
+    require_free(options.out, options.overwrite)
+    study = Study.read(options.study)
+    for replaced in (*model_files(options.out), options.out / REPORT):
+        require_no_input(replaced, study.files)
+    study.estimator.check(study.panel)
+    model = study.estimator.fit(study.panel)
+    model.save(options.out, options.overwrite)
+    for plan in model.plans:
+        for outcome in model.fitted.encoding.outcomes:
+            print(model.average(plan, outcome=outcome.name).summary)
+    print(f"{DROPOUT_NOTE}\nSaved in {options.out}. Next: orthogen report {options.out}")
+
+
+def thresholds(options: Namespace, model: Estimator) -> dict[str, list[tuple[str, float]]]:
+    """The risks that were asked for, by outcome."""
+    outcomes = model.fitted.encoding.outcomes
+    asked = [(side, value) for side in ("below", "above") for value in getattr(options, side)]
+    chosen = outcomes if options.outcome is None else [outcomes[choose_outcome(outcomes, options.outcome)]]
+    return {outcome.name: asked if outcome in chosen else [] for outcome in outcomes}
+
+
+def prediction_table(
+    prediction: Prediction, risks: Mapping[str, list[tuple[str, float]]], levels: list[float]
+) -> pd.DataFrame:
+    columns = {"plan": prediction.plan, **prediction.details[["decision_time", "outcome_time"]]}
+    summaries = {"mean": prediction.mean(), "sd": prediction.sd()} | {
+        f"q{q:g}": prediction.quantile(q) for q in levels
+    }
+    for name in prediction.outcomes:
+        columns |= {f"{name}_{key}": pd.DataFrame(values)[name] for key, values in summaries.items()}
+        for side, value in risks[name]:
+            columns[f"{name}_{side}_{value:g}"] = prediction.prob(outcome=name, **{side: value})
+    columns |= {"supported": prediction.supported, "reason": prediction.reason}
+    return pd.DataFrame(columns).reset_index(allow_duplicates=True)
+
+
+def as_text(cell: object) -> object:
+    """Stops a spreadsheet from running a user's text as a formula."""
+    risky = isinstance(cell, str) and FORMULA_START.match(cell) and not re.fullmatch(r"-[\d.]+", cell)
+    return f"'{cell}" if risky else cell
+
+
+def require_output(path: Path, overwrite: bool, inputs: list[Path]) -> None:
+    require_writable(path)
+    if path.is_file() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+    require_no_input(path, inputs)
+
+
+def predict(options: Namespace) -> None:
+    if options.out is not None:
+        require_output(options.out, options.overwrite, [options.table, *model_files(options.model)])
+    model, tables = load(options.model), []
+    reading = {key: getattr(options, key) for key in ("decimal", "date_order", "entry", "whole_history")}
+    for plan in options.plan or model.plans:
+        prediction = model.predict(
+            options.table, plan, options.draws, options.at, force=options.force, **reading
+        )
+        tables.append(prediction_table(prediction, thresholds(options, model), options.quantiles))
+    table = pd.concat(tables, ignore_index=True).map(as_text).rename(columns=as_text)
+    text = table.to_csv(index=False, float_format="%.10g", lineterminator="\n")
+    if options.out is None:
+        sys.stdout.write(text)
+    else:
+        write_text(options.out, text)
+    lacking = int((~table["supported"]).sum())
+    fate = "given on request" if options.force else "withheld; --force gives them"
+    print(
+        f"{lacking} of {len(table)} predictions lack support in the data and are {fate}. " * (lacking > 0)
+        + f"Quantiles show the spread of outcomes, not a confidence interval. {DROPOUT_NOTE}",
+        file=sys.stderr,
+    )
+
+
+def report(options: Namespace) -> None:
+    model = load(options.model)
+    study = None if options.study is None else Study.read(options.study)
+    path = options.out or options.model / REPORT
+    inputs = model_files(options.model) + (study.files if study else [])
+    require_output(path, options.overwrite or options.out is None, inputs)
+    question = Question(
+        options.at, thresholds(options, model), options.force, study.panel if study else None, options.among
+    )
+    write_text(path, render_report(model, question))
+    print(f"Wrote {path}")

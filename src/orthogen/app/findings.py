@@ -1,0 +1,61 @@
+"""Reads a model's diagnostics, and says in words what should worry an analyst."""
+
+import numpy as np
+
+from orthogen.estimator import Estimator
+from orthogen.inference.estimate import Estimate
+from orthogen.inference.standing import EVERYONE, Standing
+from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
+
+SOUND_MEAN_RATIO = (0.8, 1.25)
+MOST_CLIPPED = 0.2
+MOST_IMBALANCE = 0.2
+
+
+def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, int, int]]:
+    """By previous treatment: the patients at the answer's decision, and those who follow from it."""
+    encoding = model.fitted.encoding
+    patients, followers = model.fitted.plans[plan].counts[:, encoding.timing.step_of(answer.decision_time)]
+    levels = [*encoding.levels, "none recorded"]
+    return sorted((levels[k], int(patients[k]), int(followers[k])) for k in np.flatnonzero(patients))
+
+
+def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]:
+    step = model.fitted.encoding.timing.step_of(answer.decision_time)
+    found = Standing.of(model.fitted.evidence, [plan], step, EVERYONE).doubts()
+    table = model.overlap(plan)
+    treatment = model.fitted.encoding.roles.treatment
+    found += [
+        f"None of the {patients} patients whose previous {treatment} was {level} follows plan '{plan}'."
+        for level, patients, followers in starters(model, plan, answer)
+        if not followers and patients >= LEAST_EFFECTIVE_PATIENTS
+    ]
+    last = table.iloc[-1]
+    if not SOUND_MEAN_RATIO[0] <= last["mean_ratio"] <= SOUND_MEAN_RATIO[1]:
+        found.append(
+            f"The mean ratio of plan '{plan}' ends at {last['mean_ratio']:.2f}, and should be near 1."
+        )
+    if last["clipped"] > MOST_CLIPPED:
+        found.append(f"{last['clipped']:.0%} of the weights of plan '{plan}' were clipped in training.")
+    imbalance = model.balance(plan)["after"].abs()
+    # Among few effective patients, differences this large arise by chance.
+    if len(imbalance) and imbalance.max() > max(MOST_IMBALANCE, 3 / max(last["effective"], 1) ** 0.5):
+        stage, feature = imbalance.idxmax()
+        found.append(
+            f"Weighting leaves {feature} unbalanced by {imbalance.max():.2f} SD "
+            f"at step {stage} of plan '{plan}'."
+        )
+    return found
+
+
+def calibration_findings(model: Estimator, plan: str) -> list[str]:
+    meanings = {
+        "fail": "are miscalibrated",
+        "too few": "could not be checked: too few held-out patients follow it",
+    }
+    verdicts = {y.name: model.calibration(plan, y.name).verdict for y in model.fitted.encoding.outcomes}
+    return [
+        f"Predictions of {name} under plan '{plan}' {meanings[v]}."
+        for name, v in verdicts.items()
+        if v in meanings
+    ]

@@ -1,0 +1,122 @@
+"""One self-contained HTML page of a model's answers and diagnostics, made from aggregates alone."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
+
+from orthogen import plots
+from orthogen.app.findings import calibration_findings, overlap_findings, starters
+from orthogen.diagnostics.audit import DROPOUT_NOTE
+from orthogen.diagnostics.calibration import LEVELS
+from orthogen.estimator import Estimator
+from orthogen.inference.estimate import Estimate
+from orthogen.inference.standing import EVERYONE, SUPPORTED
+from orthogen.tables.outcomes import Outcome
+from orthogen.tables.panel import Panel
+
+
+@dataclass(frozen=True)
+class Question:
+    """Attributes:
+    risks: By outcome, ("below" or "above", value). By default, below each threshold named in the fit.
+    """
+
+    at: float | None = None
+    risks: Mapping[str, list[tuple[str, float]]] = field(default_factory=dict)
+    force: bool = False
+    panel: Panel | None = None
+    among: str | None = None
+
+
+def embedded(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def answers(model: Estimator, question: Question, outcome: Outcome, named: list[float]) -> list[Estimate]:
+    risks = question.risks.get(outcome.name) or [("below", value) for value in named]
+    pairs = [(a, b) for a, b in combinations(model.plans, 2) if len(model.plans[a]) == len(model.plans[b])]
+    found = []
+    for threshold in [{}, *({side: value} for side, value in risks)]:
+        options: dict[str, Any] = {
+            "outcome": outcome.name,
+            "force": question.force,
+            "panel": question.panel,
+            "among": question.among,
+            **threshold,
+        }
+        found += [model.average(plan, question.at, **options) for plan in model.plans]
+        found += [model.effect(*pair, question.at, **options) for pair in pairs]
+    return found
+
+
+def plan_section(model: Estimator, plan: str, question: Question) -> dict[str, Any]:
+    names = [outcome.name for outcome in model.fitted.encoding.outcomes]
+    answer = model.average(plan, question.at, outcome=names[0], among=EVERYONE)
+    checks = [
+        {
+            "outcome": name,
+            "result": model.calibration(plan, name),
+            "figure": embedded(plots.calibration(model, plan, name)),
+            "scores": model.compare_learners(plan, name).reset_index().to_dict("records"),
+        }
+        for name in names
+    ]
+    return {
+        "name": plan,
+        "steps": model.plans[plan],
+        "answer": answer,
+        "starters": starters(model, plan, answer),
+        "overlap": model.overlap(plan).reset_index().to_dict("records"),
+        "figure": embedded(plots.overlap(model, plan)),
+        "poor_overlap": overlap_findings(model, plan, answer),
+        "poor_calibration": calibration_findings(model, plan),
+        "checks": checks,
+    }
+
+
+def render_report(model: Estimator, question: Question) -> str:
+    fitted = model.fitted
+    outcomes = [
+        {
+            "name": y.name,
+            "answers": answers(model, question, y, named),
+            "figure": y.kind != "binary"
+            and embedded(
+                plots.cdfs(
+                    model,
+                    question.at,
+                    outcome=y.name,
+                    among=question.among,
+                    force=question.force,
+                    panel=question.panel,
+                )
+            ),
+        }
+        for y, named in zip(fitted.encoding.outcomes, fitted.thresholds, strict=True)
+    ]
+    backbone = "Bernoulli" if fitted.encoding.binary else "flow" if fitted.flow else "diffusion"
+    settings: dict[str, Any] = {
+        "model": {"learner": fitted.learner, "backbone": backbone, "seed": fitted.seed}
+    }
+    settings |= {"backbone": asdict(fitted.backbone), **asdict(fitted.settings), "versions": fitted.versions}
+    source = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
+    template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
+    return template.render(
+        roles=fitted.encoding.roles,
+        audit=fitted.evidence.audit,
+        outcomes=outcomes,
+        plans=[plan_section(model, plan, question) for plan in model.plans],
+        settings=settings,
+        among_supported=(question.among or fitted.among) == SUPPORTED,
+        levels=LEVELS,
+        dropout_note=DROPOUT_NOTE,
+    )

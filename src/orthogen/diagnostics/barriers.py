@@ -1,0 +1,213 @@
+"""Kinds of patient who never take a plan's step, such as everyone past a clinical threshold.
+
+A smooth model blurs such an edge, and would answer for the patients just beyond it. So it is sought in the
+data, in one column or in two together.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orthogen.data.cohort import Trajectories
+from orthogen.data.scaling import Array
+from orthogen.diagnostics.edges import LEAST_EXPECTED, Takers, upper_edge
+from orthogen.plans.plan import Plan
+from orthogen.plans.rules import as_written
+from orthogen.tables.encoding import Encoding
+
+MOST_PER_STEP = 5
+PAIRED_COLUMNS = 6
+PAIRS_TRIED = 8
+PAIR_ROWS = 10_000
+MARGIN = 0.15
+DECILES = np.arange(0.1, 1, 0.1)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """That a quantity lies beyond an edge.
+
+    Attributes:
+        side: `above` or `below` for a number; `level` for the one with this `code`; or `missing`.
+        edge: Of the `quantity`.
+    """
+
+    column: str
+    side: str
+    edge: float = 0.0
+    code: int = 0
+    level: str = ""
+
+    def quantity(self, values: Array) -> Array:
+        """From the column's values, one that is greater on this side."""
+        if self.side == "missing":
+            return np.isnan(values).astype(float)
+        if self.side == "level":
+            return (values == self.code).astype(float)
+        return values if self.side == "above" else -values
+
+    def holds(self, values: Array) -> np.ndarray:
+        return self.quantity(values) > self.edge
+
+    @property
+    def text(self) -> str:
+        """As a rule would write it."""
+        name = as_written(self.column)
+        if self.side == "missing":
+            return f"missing({name})"
+        if self.side == "level":
+            return f"{name} == {self.level if self.level.isalnum() else repr(self.level)}"
+        return f"{name} > {self.edge + 0:.12g}" if self.side == "above" else f"{name} < {0 - self.edge:.12g}"
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Hardly anyone who meets all the `conditions` takes step `stage` and stays observed."""
+
+    stage: int
+    conditions: list[Condition]
+
+    @property
+    def text(self) -> str:
+        return " and ".join(condition.text for condition in self.conditions)
+
+    def covers(self, data: Trajectories) -> Tensor:
+        """(N, T)."""
+        met = [condition.holds(data.state[condition.column].numpy()) for condition in self.conditions]
+        return torch.as_tensor(np.all(met, axis=0))
+
+
+def behind(barriers: list[Barrier], stage: int, data: Trajectories) -> Tensor:
+    """The rows that any barrier of this step covers, (N, T)."""
+    covered = torch.zeros_like(data.valid)
+    for barrier in barriers:
+        if barrier.stage == stage:
+            covered |= barrier.covers(data)
+    return covered
+
+
+def find_barriers(plan: Plan, data: Trajectories, encoding: Encoding) -> list[Barrier]:
+    """For each step the widest first, and then any that the remaining patients have."""
+    found: list[Barrier] = []
+    sides = sides_of(encoding, data)
+    for stage in range(plan.tau):
+        takes = plan.complies(data, stage)
+        rows = comparable(plan.faces(data, stage), takes, data.state[encoding.roles.treatment])
+        for _ in range(MOST_PER_STEP if rows.any() else 0):
+            search = Search(
+                columns={name: values[rows].numpy() for name, values in data.state.items()},
+                takers=Takers(takes[rows].numpy(), rows.nonzero()[:, 0].numpy()),
+                sides=sides,
+            )
+            candidates = list(search.singles()) or list(search.pairs())
+            if not candidates:
+                break
+            found.append(Barrier(stage, max(candidates, key=search.size)))
+            rows &= ~found[-1].covers(data)
+    return found
+
+
+def comparable(rows: Tensor, takes: Tensor, previous: Tensor) -> Tensor:
+    """Without the times and previous treatments at which nobody takes the step, whatever their columns."""
+    previous = previous.nan_to_num(-1)
+    return rows & (rows & takes).any(0) & torch.isin(previous, previous[rows & takes].unique())
+
+
+def sides_of(encoding: Encoding, data: Trajectories) -> list[Condition]:
+    """Every direction in which an edge may lie, in all that a rule can read."""
+    roles = encoding.roles
+    columns = {roles.time: None, roles.treatment: encoding.levels}
+    columns |= {feature.name: feature.levels for feature in encoding.features}
+    sides = []
+    for name, levels in columns.items():
+        if levels is None:
+            sides += [Condition(name, "above"), Condition(name, "below")]
+        else:
+            sides += [Condition(name, "level", code=code, level=level) for code, level in enumerate(levels)]
+    for feature in encoding.features:
+        blank = data.state[feature.name].isnan()
+        if ((blank & data.valid).any(0) & (~blank & data.valid).any(0)).any():  # otherwise it is the time
+            sides.append(Condition(feature.name, "missing"))
+    return sides
+
+
+@dataclass(frozen=True)
+class Search:
+    """The rows at which one step falls. `columns` has their values, each (rows,)."""
+
+    columns: dict[str, Array]
+    takers: Takers
+    sides: list[Condition]
+
+    def size(self, conditions: list[Condition]) -> int:
+        return int(np.all([c.holds(self.columns[c.column]) for c in conditions], axis=0).sum())
+
+    def singles(self) -> Iterator[list[Condition]]:
+        needed = LEAST_EXPECTED + math.log2(len(self.sides))
+        for side in self.sides:
+            if (condition := self._edge(side, None, needed)) is not None:
+                yield [condition]
+
+    def pairs(self) -> Iterator[list[Condition]]:
+        """Two conditions that bar patients together, or the two ends of a range in one column."""
+        needed = LEAST_EXPECTED + 2 * math.log2(len(self.sides))
+        for rough, side in self._rough_pairs(needed / 2):
+            # Each edge is placed among the rows that the other picks, and both must be abrupt.
+            second = self._edge(side, rough, needed / 2)
+            if second is None:
+                continue
+            first = self._edge(rough, self._core(second, rough), needed)
+            if first is None:
+                continue
+            second = self._edge(side, self._core(first, second), needed)
+            if second is not None:
+                yield [first, second]
+
+    def _core(self, condition: Condition, given: Condition) -> Condition:
+        """Drawn in a little. An edge is not exact, and the takers just past it would hide the other one."""
+        values = condition.quantity(self.columns[condition.column])
+        beyond = values[(values > condition.edge) & given.holds(self.columns[given.column])]
+        if len(beyond) == 0:
+            return condition
+        inner = float(np.quantile(beyond, MARGIN, method="lower"))
+        return replace(condition, edge=inner) if np.mean(beyond > inner) > 0.5 else condition
+
+    def _edge(self, side: Condition, given: Condition | None, needed: float) -> Condition | None:
+        rows = slice(None) if given is None else given.holds(self.columns[given.column])
+        edge = upper_edge(side.quantity(self.columns[side.column][rows]), self.takers.select(rows), needed)
+        return None if edge is None else replace(side, edge=edge)
+
+    def _rough_pairs(self, needed: float) -> list[tuple[Condition, Condition]]:
+        """Conditions cut at a decile, each with a side on which its rows then have many without a taker."""
+        sample = np.random.default_rng(0).permutation(len(self.takers.takes))[:PAIR_ROWS]
+        takes = self.takers.takes[sample]
+        quantities = {side: side.quantity(self.columns[side.column][sample]) for side in self.sides}
+        ranked = sorted(self.sides, key=lambda side: -association(quantities[side], takes))
+        columns = list(dict.fromkeys(side.column for side in ranked))[:PAIRED_COLUMNS]
+        sides = [side for side in ranked if side.column in columns][: 3 * PAIRED_COLUMNS]
+        table = np.nan_to_num([quantities[side] for side in sides], nan=-np.inf, neginf=-np.inf)
+        best: dict[tuple[Condition, Condition], tuple[float, float]] = {}
+        for side, values in zip(sides, table, strict=True):
+            for edge in np.unique(np.quantile(values, DECILES, method="lower")):
+                rows = values > edge
+                if not takes[rows].any():
+                    continue
+                beyond = table[:, rows] > table[:, rows & takes].max(1, keepdims=True)
+                for other, expected in zip(sides, beyond.sum(1) * takes[rows].mean(), strict=True):
+                    if expected > best.get((side, other), (needed, 0))[0]:
+                        best[side, other] = expected, float(edge)
+        widest = sorted(best, key=best.__getitem__, reverse=True)[:PAIRS_TRIED]
+        return [(replace(side, edge=best[side, other][1]), other) for side, other in widest]
+
+
+def association(values: Array, takes: np.ndarray) -> float:
+    """How much the share of takers differs between tenths of the values, beyond chance."""
+    values = np.nan_to_num(values, nan=-np.inf, neginf=-np.inf)
+    tenth = np.searchsorted(np.quantile(values, DECILES, method="lower"), values)
+    rows = np.bincount(tenth)
+    excess = np.bincount(tenth, takes - takes.mean())[rows > 0]
+    return float((excess**2 / rows[rows > 0] - takes.var()).sum())

@@ -1,0 +1,60 @@
+"""Finds where, along one quantity, the patients who take a step stop abruptly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.scaling import Array
+from orthogen.tables.disclosure import roundest
+
+LEAST_EXPECTED = 8.0  # takers, where there are none; each doubling of the places searched adds one
+MOST_EXCEPTIONS = 4  # takers beyond an edge, who may be errors in the table
+EXCEPTION_SHARE = 0.005
+EXCEPTION_COST = 5.0
+
+
+@dataclass(frozen=True)
+class Takers:
+    """Some rows: whether each takes the step, and whose it is. Both are (rows,)."""
+
+    takes: np.ndarray
+    patient: np.ndarray
+
+    def select(self, rows: np.ndarray | slice) -> "Takers":
+        return Takers(self.takes[rows], self.patient[rows])
+
+
+def upper_edge(values: Array, takers: Takers, needed: float) -> float | None:
+    """A round number above which nobody takes the step, or None if takers only thin out.
+
+    Args:
+        values: Of each row. Those that are NaN play no part.
+        takers: The same rows.
+        needed: How many patients beyond the edge would have taken it, at the rate just inside.
+    """
+    takers = takers.select(~np.isnan(values))
+    values = values[~np.isnan(values)]
+    highest = np.sort(values[takers.takes])[-MOST_EXCEPTIONS - 1 :]
+    # An exception must buy more rows than lie between two takers anyway.
+    worth = {
+        edge: np.sum(values > edge) * takers.takes.mean() - EXCEPTION_COST * np.sum(highest > edge)
+        for edge in highest
+    }
+    for edge in sorted(worth, key=worth.__getitem__, reverse=True):
+        beyond = values > edge
+        exceptions = int(np.sum(highest > edge))
+        expected = needed * (1 + 2 * exceptions)
+        if beyond.sum() < expected or exceptions > EXCEPTION_SHARE * beyond.sum():
+            continue
+        inside = np.flatnonzero(~beyond)
+        nearest = inside[np.argsort(-values[inside], kind="stable")]
+        beside = inside[values[inside] >= values[nearest[: beyond.sum()][-1]]]
+        # A patient's rows are alike, so each patient counts once.
+        if len(np.unique(takers.patient[beyond])) * takers.takes[beside].mean() < expected:
+            continue
+        # The edge itself is one patient's value, so it may not be kept.
+        newcomers = np.sort(np.unique(takers.patient[nearest], return_index=True)[1])
+        if len(newcomers) >= MIN_DISCLOSED:
+            return roundest(values[nearest[newcomers[MIN_DISCLOSED - 1]]], values[beyond].min())
+    return None

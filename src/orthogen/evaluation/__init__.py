@@ -1,1 +1,0 @@
-"""Metrics, diagnostics and intervals."""

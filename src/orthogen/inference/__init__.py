@@ -1,0 +1,1 @@
+"""Fits a study, and answers for patients and for populations."""

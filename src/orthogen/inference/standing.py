@@ -1,0 +1,125 @@
+"""Whom a population answer is about, what it rests on, and whether that is enough."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.diagnostics.support import MOST_UNSUPPORTED
+from orthogen.errors import InputError
+from orthogen.inference.evidence import Evidence
+from orthogen.inference.survey import Tally
+from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
+
+EVERYONE, SUPPORTED = "everyone", "supported"
+
+
+def choose_among(among: object) -> str:
+    if among not in (EVERYONE, SUPPORTED):
+        raise InputError(f'among must be "{EVERYONE}" or "{SUPPORTED}", not {among!r}.')
+    return str(among)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One or two plans at one decision.
+
+    Attributes:
+        tally: Of the patients that the answer is about.
+        columns: Each plan's place in it.
+    """
+
+    evidence: Evidence
+    tally: Tally
+    slot: int
+    columns: dict[str, int]
+
+    @classmethod
+    def of(cls, evidence: Evidence, plans: list[str], slot: int, among: str) -> "Standing":
+        places = {name: list(evidence.plans).index(name) for name in plans}
+        tally = evidence.everyone
+        if (
+            among == SUPPORTED
+            and (tally.followers.unsupported[slot, list(places.values())] > MOST_UNSUPPORTED).any()
+        ):
+            tally = next((t for t in evidence.supported if set(t.plans) == set(places.values())), tally)
+        return cls(evidence, tally, slot, {name: tally.plans.index(p) for name, p in places.items()})
+
+    @property
+    def restricted(self) -> bool:
+        return self.tally is not self.evidence.everyone
+
+    def least(self, counts: np.ndarray) -> float:
+        """Over the plans, of an array of `Followers`."""
+        return float(counts[self.slot, list(self.columns.values())].min())
+
+    @property
+    def patients(self) -> int:
+        return int(self.least(self.tally.followers.patients))
+
+    @property
+    def population(self) -> str:
+        if not self.restricted:
+            return f"all {self.patients} patients"
+        everyone = self.evidence.everyone.followers
+        lacking = [
+            name
+            for name, p in zip(self.columns, self._places, strict=True)
+            if everyone.unsupported[self.slot, p] > MOST_UNSUPPORTED
+        ]
+        left_out = "; ".join(f"under '{name}', {self._kinds(name)}" for name in lacking)
+        total = everyone.patients[self.slot, self._places[0]]
+        return f"the {self.patients} supported patients of {total:.0f} (left out: {left_out})"
+
+    @property
+    def basis(self) -> str:
+        followers = self.tally.followers
+        return "; ".join(
+            f"'{name}' has {followers.followers[self.slot, p]:.0f} followers, "
+            f"effective size {followers.effective[self.slot, p]:.0f}"
+            for name, p in self.columns.items()
+        )
+
+    def doubts(self) -> list[str]:
+        """Why the data cannot support the answer; none if they can."""
+        followers = self.tally.followers
+        found = []
+        for name, p in self.columns.items():
+            effective = followers.effective[self.slot, p]
+            unsupported = followers.unsupported[self.slot, p]
+            if effective < LEAST_EFFECTIVE_PATIENTS:
+                found.append(
+                    f"Plan '{name}' has {followers.followers[self.slot, p]:.0f} followers and an effective "
+                    f"sample size of {effective:.1f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
+                )
+            if unsupported > MOST_UNSUPPORTED and followers.followers[self.slot, p] > 0:
+                found.append(
+                    f"For {unsupported:.1%} of these patients, hardly anyone like them follows plan "
+                    f"'{name}'. They are among {self._kinds(name)}. {self._way_out(name)}"
+                )
+        return found
+
+    @property
+    def _places(self) -> list[int]:
+        return [self.tally.plans[p] for p in self.columns.values()]
+
+    def _kinds(self, plan: str) -> str:
+        counts = {text: by_slot[self.slot] for text, by_slot in self.evidence.plans[plan].unsupported.items()}
+        kinds = [
+            f"{text} ({count:.0f} patients)" if count >= MIN_DISCLOSED else f"{text} (a few)"
+            for text, count in sorted(counts.items(), key=lambda kind: -kind[1])
+            if count > 0
+        ]
+        return ", and ".join(kinds) or "those whom `predict` withholds"
+
+    def _way_out(self, plan: str) -> str:
+        if not self.evidence.plans[plan].unsupported:
+            return "This model is of an older format; fit it again to ask about the others."
+        narrower = Standing.of(self.evidence, list(self.columns), self.slot, SUPPORTED)
+        enough = narrower.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE_PATIENTS
+        if narrower.restricted and not self.restricted and enough:
+            return (
+                f'Ask about the {narrower.patients} others with among="supported", '
+                "or use a rule that makes an exception."
+            )
+        return "Use a rule that makes an exception for them, or a shorter plan."

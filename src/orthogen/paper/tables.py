@@ -1,0 +1,166 @@
+"""Tables 2-4 and 8 from result rows, beside the published figures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t as student
+
+from orthogen.benchmarks.plots import plot_horizons
+from orthogen.experiment.formats import Rows, latex, markdown
+from orthogen.paper import published
+from orthogen.system.files import write_text
+
+Result = dict[str, Any]
+LEARNERS = ("pi", "ra", "iptw", "orthogen", "naive")
+BACKBONES = ("nf", "dm")
+RECIPES = ("tuned", "paper")
+CAPTIONS = {
+    2: "Squared 2-Wasserstein cost on the synthetic process. Its coefficients are ours, so the "
+    "published values are not on the same scale",
+    3: "Squared 2-Wasserstein cost, x 1e-2, on the semi-synthetic process",
+    4: "CRPS on real ICU records",
+}
+OPEN_COHORT = (
+    ". Ours are on the open PhysioNet 2012 cohort; the published values are on MIMIC-III, a different cohort"
+)
+
+
+def cell_frame(table: int, taus: Sequence[int], rows: Sequence[Result]) -> pd.DataFrame:
+    """One row per source, backbone, learner and horizon. A cell with no replicate has n = 0."""
+    unit, reference, cells = 100 if table == 3 else 1, "baseline" if table == 4 else "floor", []
+
+    def add(source: str, backbone: str, learner: str, tau: int, values: list[float]) -> None:
+        series = unit * pd.Series(values, dtype=float)
+        cells.append((source, backbone, learner, tau, series.mean(), series.std(), len(series)))
+
+    for column, tau in enumerate(taus):
+        here = [row for row in rows if row["tau"] == tau]
+        for backbone in BACKBONES:
+            for learner in LEARNERS:
+                for recipe in RECIPES:
+                    mine = (
+                        row["scores"]
+                        for row in here
+                        if (row["recipe"], row["backbone"]) == (recipe, backbone)
+                    )
+                    add(
+                        recipe,
+                        backbone,
+                        learner,
+                        tau,
+                        [scores[learner] for scores in mine if learner in scores],
+                    )
+                if learner != "naive":
+                    cells.append(
+                        (
+                            "published",
+                            backbone,
+                            learner,
+                            tau,
+                            *published.SCORES[table][backbone][learner][column],
+                            5,
+                        )
+                    )
+        add(reference, "", "", tau, list({row["seed"]: row[reference] for row in here}.values()))
+    return pd.DataFrame(cells, columns=["source", "backbone", "learner", "tau", "mean", "sd", "n"])
+
+
+def cell_text(mean: float, sd: float, n: int, digits: int) -> str:
+    spread = f" ± {sd:.{digits}f}" if n > 1 else ""
+    return f"{mean:.{digits}f}{spread} ({n})" if n else "missing"
+
+
+def write_formats(
+    stem: Path, caption: str, header: Sequence[str], rows: Rows, frame: pd.DataFrame, more: str = ""
+) -> None:
+    write_text(stem.with_suffix(".md"), f"{caption}\n\n{markdown(header, rows)}{more}")
+    write_text(stem.with_suffix(".tex"), latex(caption, header, rows))
+    write_text(stem.with_suffix(".csv"), frame.to_csv(index=False, float_format="%.6g"))
+
+
+def paired_differences(table: int, taus: Sequence[int], rows: Sequence[Result]) -> str:
+    """OrthoGen minus each other learner on the same seeds, with a 95% t interval."""
+    unit, digits, lines = 100 if table == 3 else 1, 4, []
+    for recipe in RECIPES:
+        for backbone in BACKBONES:
+            mine = [row for row in rows if (row["recipe"], row["backbone"]) == (recipe, backbone)]
+            for other in ("pi", "ra", "iptw"):
+                line = [recipe, backbone, other]
+                for tau in taus:
+                    scores = [row["scores"] for row in mine if row["tau"] == tau]
+                    gaps = unit * np.array(
+                        [s["orthogen"] - s[other] for s in scores if {"orthogen", other} <= set(s)]
+                    )
+                    n = len(gaps)
+                    margin = student.ppf(0.975, n - 1) * gaps.std(ddof=1) / n**0.5 if n > 1 else np.inf
+                    text = cell_text(gaps.mean() if n else 0, margin, n, digits)
+                    line.append(f"**{text}**" if n and abs(gaps.mean()) > margin else text)
+                lines.append(line)
+    caption = (
+        "OrthoGen minus another learner, paired by seed: mean ± 95% margin (n). "
+        "Negative favours OrthoGen; bold excludes 0."
+    )
+    return f"\n{caption}\n\n" + markdown(
+        ["recipe", "backbone", "against", *(f"tau={tau}" for tau in taus)], lines
+    )
+
+
+def write_score_tables(
+    folder: Path, table: int, dataset: str, taus: Sequence[int], rows: Sequence[Result]
+) -> None:
+    frame, lines = cell_frame(table, taus, rows), []
+    for (source, backbone, learner), cells in frame.groupby(["source", "backbone", "learner"], sort=False):
+        digits = (2 if source == "published" else 4) if table == 3 else 3
+        lines.append(
+            [backbone, learner, source, *(cell_text(c.mean, c.sd, c.n, digits) for c in cells.itertuples())]
+        )
+    cohort = OPEN_COHORT * dataset.startswith("physionet")
+    caption = (
+        f"Table {table} ({dataset}). {CAPTIONS[table]}{cohort}. Mean ± SD (replicates); lower is better."
+    )
+    header, more = (
+        ["backbone", "learner", "source", *(f"tau={tau}" for tau in taus)],
+        paired_differences(table, taus, rows),
+    )
+    write_formats(folder / f"table{table}", caption, header, lines, frame.assign(dataset=dataset), more)
+    label = {2: "squared Wasserstein cost", 3: "squared Wasserstein cost (x 1e-2)", 4: "CRPS"}[table]
+    plot_horizons(frame, dataset, label, log=table != 4).savefig(folder / f"table{table}.png", dpi=110)
+
+
+def write_runtime_table(folder: Path, rows: Sequence[Result]) -> None:
+    keys = ["dataset", "backbone", "recipe", "hardware"]
+    times = pd.DataFrame(
+        [[*(row[k] for k in keys), row["seconds"]["total"]] for row in rows], columns=[*keys, "seconds"]
+    )
+    frame = (
+        times.astype({"seconds": float})
+        .groupby(keys)["seconds"]
+        .agg(mean="mean", sd="std", n="size")
+        .reset_index()
+    )
+    lines = []
+    for kind, minutes in published.MINUTES.items():
+        for backbone in BACKBONES:
+            cells = frame[frame["dataset"].astype(str).str.endswith(kind) & (frame["backbone"] == backbone)]
+            theirs = minutes[backbone]
+            lines += [
+                [
+                    c.dataset,
+                    backbone,
+                    c.recipe,
+                    c.hardware,
+                    cell_text(c.mean, c.sd, c.n, 0),
+                    theirs,
+                    f"{60 * theirs / c.mean:.0f}",
+                ]
+                for c in cells.itertuples()
+            ] or [[kind, backbone, "", "", "missing", theirs, ""]]
+    header = [*keys, "seconds (n)", "published minutes, T4", "times faster"]
+    caption = (
+        "Table 8. One replicate of learner=all at tau=3, with evaluation, "
+        "alone on the machine and with the cache off."
+    )
+    write_formats(folder / "table8", caption, header, lines, frame)

@@ -1,0 +1,1 @@
+"""Treatment plans and rules, who follows them, and their ratios."""

@@ -1,0 +1,224 @@
+"""Plans as users write them. A rule's text is parsed into a small tree, and never executed."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orthogen.data.cohort import UNKNOWN, Trajectories
+from orthogen.data.limits import MAX_PLAN_STEPS, MAX_PLANS
+from orthogen.errors import InputError, Problems
+from orthogen.plans.plan import Plan, Policy
+from orthogen.readers.cells import fold, label_key
+from orthogen.tables.encoding import Encoding
+
+MAX_RULE_LENGTH = 500
+UNDECIDED = 0.5  # between false and true, so that `and` is a minimum and `or` a maximum
+SAME = 1e-7  # numbers this close, as a share of their size, differ by rounding alone
+Term = Callable[[Trajectories], Tensor]
+COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+ARITHMETIC: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
+    ast.Add: torch.add,
+    ast.Sub: torch.sub,
+    ast.Mult: torch.mul,
+    ast.Div: torch.div,
+}
+
+
+def constant(value: float) -> Term:
+    return lambda data: torch.full(data.valid.shape, value, dtype=torch.float64)
+
+
+def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: Term) -> Term:
+    def test(data: Trajectories) -> Tensor:
+        left = first(data)
+        right = second(data)
+        left = torch.where(torch.isclose(left, right, rtol=SAME, atol=0), right, left)
+        return torch.where(left.isnan() | right.isnan(), UNDECIDED, compare(left, right).double())
+
+    return test
+
+
+def chosen(test: Term, then: Term, otherwise: Term) -> Term:
+    def choice(data: Trajectories) -> Tensor:
+        truth = test(data)
+        return torch.where(truth == UNDECIDED, UNKNOWN, torch.where(truth == 1, then(data), otherwise(data)))
+
+    return choice
+
+
+class Rule:
+    """`LEVEL if CONDITION else LEVEL-or-rule`, on the history at the rule's own step.
+
+    It assigns UNKNOWN where its choice hangs on a column that the patient has not had measured.
+
+    Attributes:
+        reads: The columns whose values it compares.
+    """
+
+    def __init__(self, text: str, encoding: Encoding) -> None:
+        self.encoding, roles = encoding, encoding.roles
+        self.levels = {feature.name: feature.levels for feature in encoding.features}
+        self.levels |= {roles.time: None, roles.treatment: encoding.levels}
+        self.text = text
+        self.reads: list[str] = []
+        self.quoted: list[str] = re.findall("`([^`]*)`", text)
+        places = iter(range(len(self.quoted)))
+        source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
+        if len(text) > MAX_RULE_LENGTH:
+            raise InputError(f"it is longer than {MAX_RULE_LENGTH} characters.")
+        try:
+            self.choice = self._choice(ast.parse(source, mode="eval").body)
+        except (SyntaxError, RecursionError, OverflowError) as error:
+            raise InputError('it is not a rule such as "1 if dbp < 50 else 0".') from error
+
+    def __call__(self, data: Trajectories) -> Tensor:
+        return self.choice(data).long()
+
+    def _choice(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.IfExp):
+            return chosen(self._test(node.test), self._choice(node.body), self._choice(node.orelse))
+        return constant(level_of(self._word(node), self.encoding.levels, self.encoding.roles.treatment))
+
+    def _test(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            inner = self._test(node.operand)
+            return lambda data: 1 - inner(data)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and fold(node.func.id) == "missing":
+            return self._missing(node)
+        if isinstance(node, ast.BoolOp):
+            tests, any_of = [self._test(value) for value in node.values], isinstance(node.op, ast.Or)
+        elif isinstance(node, ast.Compare):
+            pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+            tests, any_of = [self._comparison(*pair) for pair in pairs], False
+        else:
+            return self._comparison(node, ast.NotEq(), ast.Constant(0))
+        join = torch.maximum if any_of else torch.minimum
+        return lambda data: reduce(join, (test(data) for test in tests))
+
+    def _missing(self, call: ast.Call) -> Term:
+        name = self._column(call.args[0]) if len(call.args) == 1 and not call.keywords else None
+        if name is None:
+            raise InputError(f"missing() takes one column ({', '.join(self.levels)}).")
+        return lambda data: data.state[name].isnan().double()
+
+    def _values(self, name: str) -> Term:
+        if name not in self.reads:
+            self.reads.append(name)
+        return lambda data: data.state[name]
+
+    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
+        if type(sign) not in COMPARISONS:
+            raise InputError("it may compare only with <, <=, >, >=, == and !=.")
+        name, compare = self._column(left), COMPARISONS[type(sign)]
+        levels = self.levels[name] if name else None
+        if name is None or levels is None:
+            return compared(compare, self._number(left), self._number(right))
+        keys, key = [label_key(level) for level in levels], label_key(self._word(right))
+        if not isinstance(sign, ast.Eq | ast.NotEq) or key not in keys:
+            raise InputError(f"'{name}' can only be == or != one of its levels: {', '.join(levels)}.")
+        return compared(compare, self._values(name), constant(keys.index(key)))
+
+    def _number(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
+            apply, first, second = (
+                ARITHMETIC[type(node.op)],
+                self._number(node.left),
+                self._number(node.right),
+            )
+            return lambda data: apply(first(data), second(data))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
+        if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
+            return constant(float(node.value))
+        name = self._column(node)
+        if name is not None and self.levels[name] is None:
+            return self._values(name)
+        if fold(self._word(node)) in ("yes", "no"):  # a yes/no column is read as 1/0
+            return constant(fold(self._word(node)) == "yes")
+        numeric = [column for column, levels in self.levels.items() if levels is None]
+        raise InputError(f"'{self._word(node)}' is not a number that a rule can read ({', '.join(numeric)}).")
+
+    def _column(self, node: ast.expr) -> str | None:
+        if not isinstance(node, ast.Name):
+            return None
+        word = self._word(node)
+        return word if word in self.levels else next((n for n in self.levels if fold(n) == fold(word)), None)
+
+    def _word(self, node: ast.expr) -> str:
+        if isinstance(node, ast.Name):
+            quoted = {f"_quoted{i}": name for i, name in enumerate(self.quoted)}
+            return quoted.get(node.id, node.id)
+        if isinstance(node, ast.Constant):
+            return str(node.value)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant):
+            return ast.unparse(node)
+        raise InputError(f"'{ast.unparse(node)}' is not a column, a number or a level.")
+
+
+def level_of(name: object, levels: list[str], treatment: str) -> int:
+    keys = [label_key(level) for level in levels]
+    if label_key(name) not in keys:
+        raise InputError(f"'{name}' is not a level of '{treatment}' ({', '.join(sorted(levels))}).")
+    return keys.index(label_key(name))
+
+
+def is_rule(text: str, levels: list[str]) -> bool:
+    return label_key(text) not in map(label_key, levels) and bool(re.search(r"\bif\b|[<>=]", text))
+
+
+def as_written(column: str) -> str:
+    """A column's name as a rule has to spell it."""
+    return column if column.isidentifier() else f"`{column}`"
+
+
+def same_steps(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two plans are written the same, apart from letter case and spacing."""
+    return list(map(label_key, first)) == list(map(label_key, second))
+
+
+@contextmanager
+def noted_in_plan(problems: Problems, name: str, text: str) -> Iterator[None]:
+    with problems.noted():
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"In plan '{name}', step \"{text[:80]}\": {error}") from None
+
+
+def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
+    """Checks the plans' form, and turns each step into the text that a saved model keeps."""
+    if not isinstance(plans, Mapping) or not 1 <= len(plans) <= MAX_PLANS:
+        raise InputError(f'plans must name 1 to {MAX_PLANS} lists of steps, as in {{"on": [1, 1, 1]}}.')
+    for name, steps in plans.items():
+        if (
+            isinstance(steps, str | Mapping)
+            or not hasattr(steps, "__len__")
+            or not 1 <= len(steps) <= MAX_PLAN_STEPS
+        ):
+            raise InputError(f"Plan '{name}' must be a list of 1 to {MAX_PLAN_STEPS} levels or rules.")
+    return {str(name): [str(step) for step in steps] for name, steps in plans.items()}
+
+
+def resolve_plan(name: str, written: Sequence[str], encoding: Encoding) -> Plan:
+    problems = Problems()
+    steps: list[int | Policy] = []
+    for text in written:
+        with noted_in_plan(problems, name, text):
+            levels, treatment = encoding.levels, encoding.roles.treatment
+            steps.append(Rule(text, encoding) if is_rule(text, levels) else level_of(text, levels, treatment))
+    problems.raise_any()
+    return Plan(name, tuple(steps))

@@ -1,0 +1,217 @@
+"""Refuses outcomes that are tied to the end of a patient's record.
+
+The estimator takes everyone who leaves for a dropout. If the outcome is why they left, it would give
+the last step's hazard and call that the risk.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from orthogen.data.scaling import Array, fill_forward
+from orthogen.errors import InputError, Problems
+from orthogen.tables.disclosure import recorded
+from orthogen.tables.panel import Panel
+from orthogen.tables.records import varies
+from orthogen.tables.roles import among
+
+SLIPS = 0.05  # real tables have errors, so "never" means less than this share
+MOST_GOING_ON = 0.25  # stray rows after a death must not hide it
+LEAST_RECURRENCES = 10
+CODES_TRIED = 5
+CHANCE = 1e-4
+GUIDE = 'See "Events" in docs/your-data.md.'
+
+
+def require_ordinary_outcomes(panel: Panel, longest_plan: int) -> None:
+    problems = Problems()
+    for name in panel.roles.outcomes:
+        with problems.noted():
+            if name in panel.timing.final:
+                require_recorded_at_end(panel, name)
+            else:
+                require_no_event(panel, name, longest_plan)
+                require_changing(panel, name)
+    problems.raise_any()
+
+
+def last_row(mask: np.ndarray) -> np.ndarray:
+    """Each patient's last row in `mask`, or -1."""
+    return np.where(mask, np.arange(mask.shape[1]), -1).max(1)
+
+
+def require_recorded_at_end(panel: Panel, name: str) -> None:
+    records = panel.records
+    grid = records.values[name]
+    written = ~np.isnan(grid)
+    last = last_row(written)
+    early = (last >= 0) & (last < last.max())
+    clock = panel.roles.time
+    end = records.clock.time(int(last.max()))
+    if last.max() == 0 and records.exists.shape[1] > 1:
+        raise InputError(
+            f"Outcome '{name}' is written only at {clock} {end}, in the patients' first rows. If it is how "
+            "their follow-up ended, write it in their last row or in all. If it was really measured then, "
+            f"set follow_up={end}."
+        )
+    if not early.any():
+        return
+    left = early & (last_row(records.exists) < last.max())
+    found = f"{early.sum()} of the {(last >= 0).sum()} patients who have it have it only before then"
+    if np.isin(recorded(grid), [0, 1]).all():
+        ones = (grid == 1).any(1)
+        found += f", with {(ones & early).sum()} of its {ones.sum()} 1s"
+    if left.any():
+        found += f"; {left.sum()} of them leave early"
+        ways = [
+            "If it is theirs however long they stayed, as death or a score at 90 days is, fill in their "
+            f"rows up to {clock} {end}, with a treatment level such as 0, and use a rule for "
+            f"the plan. {GUIDE}"
+        ]
+    else:
+        ways = [f"If it is theirs wherever it stands, write it in their row of {clock} {end}."]
+    ways.append("Only if their outcome is really unknown, leave it blank for them.")
+    if written.sum(1).max() == 1 and (last < last_row(records.exists))[early].any():
+        ways.append("If each value was measured at the time of its row, state final=False.")
+    raise InputError(
+        f"Outcome '{name}' is one value per patient, so it is taken as final, at {clock} {end}. But {found}. "
+        f"They would count as dropouts and their outcomes be lost, which biases every answer. "
+        + " ".join(ways)
+    )
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    """What follows one value of an outcome.
+
+    Attributes:
+        have: The patients who have it before the study's last outcome.
+        enter: Those who have another value before it.
+        revert: Those who have another value after it.
+        go_on: Those who have a treatment after it, and then an outcome.
+        usual: The share of other values after which a patient goes on like that.
+        again: The patients who have it a second time.
+        again_by_chance: How many second times its overall rate would give.
+    """
+
+    have: int
+    enter: int
+    revert: int
+    go_on: int
+    usual: float
+    again: int
+    again_by_chance: float
+
+    @classmethod
+    def of(cls, panel: Panel, name: str, value: float) -> "Aftermath":
+        grid = panel.records.values[name]
+        written = ~np.isnan(grid)
+        row = np.arange(grid.shape[1])
+        end = last_row(written).max()
+        has = grid == value
+        first = np.where(has.any(1), has.argmax(1), len(row))
+        later = written & (row > first[:, None])
+        previous = np.pad(fill_forward(grid), ((0, 0), (1, 0)), constant_values=np.nan)[:, :-1]
+        given = ~np.isnan(panel.records.values[panel.roles.treatment])
+        follows_treatment = given if panel.timing.outcome_after else np.pad(given, ((0, 0), (1, 0)))[:, :-1]
+        goes_on = row < last_row(written & follows_treatment)[:, None]
+        others = written & ~has & (row < end)
+        return cls(
+            have=int((first < end).sum()),
+            enter=int((has & ~np.isnan(previous) & (previous != value)).any(1).sum()),
+            revert=int((later & ~has).any(1).sum()),
+            go_on=int((later & follows_treatment).any(1).sum()),
+            usual=float(goes_on[others].mean()) if others.any() else 0.0,
+            again=int((later & has).any(1).sum()),
+            again_by_chance=float(later.sum() * has.sum() / written.sum()),
+        )
+
+    def ends_record(self, share: float, chance: float) -> bool:
+        """Whether at most this `share` go on, which is far fewer than usual and rarer than `chance`."""
+        few = self.have > 0 and self.go_on <= min(share, self.usual / 2) * self.have
+        return few and self.usual > 0 and bdtr(self.go_on, self.have, self.usual) < chance
+
+    @property
+    def never_reverts(self) -> bool:
+        """Against entries: the 0s of a rare outcome seldom end either, but they begin as seldom."""
+        return self.have > 0 and self.enter > 0 and self.revert <= SLIPS * self.enter
+
+    @property
+    def never_recurs(self) -> bool:
+        return self.again_by_chance >= LEAST_RECURRENCES and self.again <= SLIPS * self.again_by_chance
+
+
+def by_frequency(values: Array) -> Array:
+    """The distinct values, commonest first."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[np.argsort(-counts, kind="stable")]
+
+
+def last_values(grid: Array) -> Array:
+    """The commonest values on which records end early, commonest first."""
+    last = last_row(~np.isnan(grid))
+    early = np.flatnonzero((last >= 0) & (last < last.max()))
+    return by_frequency(grid[early, last[early]])[:CODES_TRIED]
+
+
+def require_no_event(panel: Panel, name: str, longest_plan: int) -> None:
+    """Either value of a two-valued outcome may be the event, and any code of a score, such as 6 for dead."""
+    grid = panel.records.values[name]
+    values = by_frequency(recorded(grid))
+    two_valued = len(values) == 2
+    commonest = values[:CODES_TRIED]  # a code may be carried forward
+    codes = np.sort(values)[::-1] if two_valued else dict.fromkeys([*last_values(grid), *commonest])
+    stated = among(name, panel.roles.absorbing)
+    if stated and longest_plan == 1:
+        return
+    for code in codes:
+        after = Aftermath.of(panel, name, code)
+        # Among a score's many values, some would end a few records by chance.
+        if after.ends_record(SLIPS if stated else MOST_GOING_ON, 1.0 if two_valued else CHANCE):
+            raise InputError(
+                f"Outcome '{name}' is an event: a {code:g} ends the record. Of the {after.have} patients who "
+                f"have one before the last time, {after.go_on} are treated and observed again. The rest "
+                "would count as dropouts, and an answer would be the last step's hazard, not the risk by "
+                f"then. Either ask about one step, and list '{name}' under absorbing; or also carry the "
+                "event forward in filled-in rows, whose treatment is a level such as 0 and not a blank, "
+                f"and use a rule for the plan. {GUIDE}"
+            )
+        if two_valued and not stated and after.never_reverts:
+            raise InputError(
+                f"Outcome '{name}' looks like an event: a {code:g} never reverts. Of the {after.have} "
+                f"patients who have one before the last time, {after.revert} later have another value. If "
+                "treatment ends with it, as with death, an answer would be the last step's hazard, not the "
+                "risk by then. If treatment really goes on, or the plan's rules say that it stops, list "
+                f"'{name}' under absorbing. {GUIDE}"
+            )
+        if two_valued and not stated and after.never_recurs:
+            raise InputError(
+                f"Outcome '{name}' looks like an event: a {code:g} happens only once. Of the {after.have} "
+                f"patients who have one before the last time, {after.again} have another. An answer would "
+                "be the chance of having it in the last step, not the risk by then. Carry it forward to "
+                f"the patient's later rows, and list '{name}' under absorbing. {GUIDE}"
+            )
+
+
+def require_changing(panel: Panel, name: str) -> None:
+    """A final outcome that is taken for history gives the answer away, and every effect becomes 0."""
+    grid = panel.records.values[name]
+    varying = varies(grid)
+    repeated = ((~np.isnan(grid)).sum(1) > 1) & ~varying
+    if not repeated.any():
+        return
+    # Most patients never leave the usual value of a rare outcome, so they tell nothing.
+    counts = np.unique(np.fmax.reduce(grid[repeated], axis=1), return_counts=True)[1]
+    telling = counts.sum() - counts.max()
+    if not varying.any() and telling:
+        raise InputError(
+            f"final says that '{name}' is measured over time, but it never changes within any of the "
+            f"{repeated.sum()} patients who have it twice. As history it would give the outcome away."
+        )
+    if panel.roles.final is None and varying.sum() < SLIPS * telling:
+        raise InputError(
+            f"Outcome '{name}' is the same on every row of {repeated.sum()} patients, as a final outcome "
+            f"is, but varies within patient '{panel.records.ids[varying.argmax()]}' ({varying.sum()} in "
+            "all). Correct those rows, or state final=False if it is really measured over time."
+        )

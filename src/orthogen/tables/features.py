@@ -1,0 +1,85 @@
+"""How one column becomes numbers for the networks, from training statistics and the patient's past."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from orthogen.data.scaling import Array, fill_forward
+from orthogen.readers.cells import label_key
+from orthogen.tables.disclosure import common_values, reach_of, shared_values
+
+TRIM = 0.01
+
+
+def by_first_appearance(codes: Array) -> list[int]:
+    """An order of levels that does not depend on their names."""
+    present, first = np.unique(codes[~np.isnan(codes)], return_index=True)
+    return present[np.argsort(first)].astype(int).tolist()
+
+
+def common_levels(codes: Array, labels: list[str]) -> list[str]:
+    """The levels in `codes`, (N, T), that enough patients have for a model to name them."""
+    common = common_values(codes)
+    return [labels[code] for code in by_first_appearance(codes) if code in common]
+
+
+def recode(codes: Array, labels: list[str], levels: list[str], otherwise: float) -> Array:
+    """Codes into `labels` as codes into `levels`. Blanks stay NaN."""
+    known = {label_key(level): code for code, level in enumerate(levels)}
+    table = np.array([known.get(label_key(label), otherwise) for label in labels] + [np.nan])
+    return table[np.nan_to_num(codes, nan=-1).astype(int)]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Attributes:
+    levels: A text column's levels, without the rare ones, which share the all-zero code.
+    centre: What the networks see for a number that the patient has never had.
+    scale: A robust SD; 0 for a constant column, which then becomes 0.
+    reach: In scales from the centre, over twice as far as five training patients lie.
+    flagged: Whether training had blanks, so that the networks can learn what one means.
+    """
+
+    name: str
+    levels: list[str] | None
+    centre: float
+    scale: float
+    reach: float
+    flagged: bool
+
+    @classmethod
+    def fit(cls, name: str, grid: Array, labels: list[str] | None, decisions: np.ndarray) -> "Feature":
+        """From the values in `grid`, (N, T), at the training `decisions`."""
+        seen = np.where(decisions, grid, np.nan)
+        flagged = bool(np.isnan(grid[decisions]).any())
+        if labels is not None:
+            return cls(name, common_levels(seen, labels), 0.0, 1.0, math.inf, flagged)
+        shared = shared_values(seen, TRIM)
+        if len(shared) == 0 or shared.min() == shared.max():
+            return cls(name, None, float(shared[0]) if len(shared) else 0.0, 0.0, math.inf, flagged)
+        centre = float(shared.mean())
+        scale = float(shared.std())
+        return cls(name, None, centre, scale, reach_of(seen, centre, scale), flagged)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name] if self.levels is None else [f"{self.name} = {level}" for level in self.levels]
+
+    def latest(self, grid: Array, labels: list[str] | None) -> Array:
+        """Each patient's latest measured value at every step, and NaN until there is one.
+
+        Numbers are in the user's units. Levels are codes, with -1 for a rare or new one.
+        """
+        return fill_forward(grid if self.levels is None else recode(grid, labels or [], self.levels, -1))
+
+    def encode(self, latest: Array, linear_to: float) -> Array:
+        """(N, T, len(names)). Past `linear_to` scales a number grows only by its logarithm."""
+        if self.levels is not None:
+            return (latest[..., None] == np.arange(len(self.levels))).astype(np.float32)
+        z = np.nan_to_num((latest[..., None] - self.centre) / (self.scale or math.inf))
+        inner = z.clip(-linear_to, linear_to)
+        return (inner + np.sign(z) * np.log1p(np.abs(z - inner))).astype(np.float32)
+
+    def out_of_reach(self, latest: Array) -> np.ndarray:
+        return np.abs(latest - self.centre) > self.reach * (self.scale or math.inf)

@@ -1,0 +1,106 @@
+"""Where an outcome's values tie: the unit it was rounded to, and values that many patients share.
+
+A smooth model cannot put mass on a point. So each tied value gets an interval of the networks' scale,
+as wide as its share of the patients needs, and every draw in that interval becomes the value again.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import pdtrc
+
+from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.scaling import Array
+from orthogen.tables.disclosure import common_values, recorded, roundest, shared_range
+
+FLOAT32_ERROR = 2e-7
+MOST_DIGITS = 6  # below the outcome's spread; finer rounding makes no tie that matters
+LEAST_SHARE = 0.002
+LEAST_EXCESS = 1.5
+CHANCE = 1e-5
+LARGE_SHARE = 0.02
+WITHIN_LARGE = np.array([0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1]) - 0.5
+WITHIN_SMALL = np.array([-0.5, 0.5])
+KNOT_LEVELS = (0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.997)
+KNOT_SLACK = 0.02
+SMOOTHING = 0.4  # SDs
+SMOOTHING_PER_SHARE = 2.5
+SMOOTH_SAMPLE = 200_000
+LEAST_TAIL = 5e-4
+
+
+def is_multiple(values: Array | float, unit: float) -> np.ndarray:
+    """Up to what arithmetic, or storage in 32 bits, does to a decimal number."""
+    units = np.asarray(values) / unit
+    return np.abs(units - units.round()) <= (1e-4 + FLOAT32_ERROR * np.abs(units)).clip(max=0.01)
+
+
+def find_resolution(values: Array, scale: float) -> float:
+    """The largest decimal unit, such as 5 or 0.25, of which every value is a multiple; or 0."""
+    distinct = np.unique(values)
+    coarsest = math.floor(math.log10(scale))
+    for power in range(coarsest, min(coarsest - MOST_DIGITS, 0) - 1, -1):
+        multiples = (distinct / 10.0**power).round()
+        if np.abs(multiples).max() < 2**53 and is_multiple(distinct, 10.0**power).all():
+            return float(f"{np.gcd.reduce(multiples.astype(np.int64))}e{power}")
+    return 0.0
+
+
+def find_spikes(grid: Array, resolution: float) -> Array:
+    """Values that occur far more often than those next to them, such as no cost or a detection limit."""
+    values = np.sort(recorded(grid))
+    candidates = common_values(grid)
+
+    def within(distance: float) -> np.ndarray:
+        above = np.searchsorted(values, candidates + distance, "right")
+        return above - np.searchsorted(values, candidates - distance, "left")
+
+    count = within(0.0)
+    # The nearest values follow a curve best, and the wider ones are steadier where values are sparse.
+    beside = np.max([(within((side + 0.5) * resolution) - count) / (2 * side) for side in (2, 20)], axis=0)
+    beyond_chance = pdtrc(count - 1, beside + 0.25) < CHANCE
+    return candidates[beyond_chance & (count > LEAST_EXCESS * beside) & (count >= LEAST_SHARE * len(values))]
+
+
+def knots_between(grid: Array, spikes: Array) -> list[float]:
+    """Round numbers that part the other values into groups. None is taken from one patient."""
+    others = np.where(np.isin(grid, spikes), np.nan, grid)
+    values = recorded(others)
+    least, greatest = shared_range(others)
+    knots = []
+    for level in KNOT_LEVELS if least < greatest else ():
+        slack = min(KNOT_SLACK, level / 2, (1 - level) / 2)
+        low, high = np.quantile(values, [level - slack, level + slack]).clip(least, greatest)
+        if low < high and ((others >= low) & (others <= high)).any(1).sum() >= MIN_DISCLOSED:
+            knots.append(roundest(low, high))
+    return knots
+
+
+def knots_within(grid: Array, spikes: Array, widths: Array) -> list[float]:
+    """Each spike's edges, and for a large one some points between, so that its interval has tails."""
+    values = np.sort(recorded(grid))
+    counts = np.searchsorted(values, spikes, "right") - np.searchsorted(values, spikes, "left")
+    knots = []
+    for spike, width, count in zip(spikes, widths, counts, strict=True):
+        offsets = WITHIN_LARGE if count > LARGE_SHARE * len(values) else WITHIN_SMALL
+        knots += (spike + width * offsets).tolist()
+    return knots
+
+
+def smooth_positions(knots: Array, spread: Array, standardised: Array, largest_share: float) -> Array:
+    """Where each knot must lie for the `spread` values to look like a blurred `standardised` outcome.
+
+    Small spikes leave that close to the outcome's own scale, so a straight line stays one. The larger
+    the largest spike, the closer it is to a normal scale, on which a model's first guess gets its mass right.
+    """
+    rng = np.random.default_rng(0)
+    blur = SMOOTHING + SMOOTHING_PER_SHARE * largest_share
+    blurred = rng.choice(standardised, SMOOTH_SAMPLE) + blur * rng.standard_normal(SMOOTH_SAMPLE)
+    blurred /= math.hypot(1, blur)
+    shares = np.searchsorted(np.sort(spread), knots) / len(spread)
+    return np.quantile(blurred, shares.clip(LEAST_TAIL, 1 - LEAST_TAIL)).round(4)
+
+
+def along(points: Array, start: list[float], end: list[float], slope: float) -> Array:
+    """The broken line from the knots `start` to the knots `end`, with `slope` outside them."""
+    return np.interp(points, start, end) + slope * (points - np.clip(points, start[0], start[-1]))

@@ -1,0 +1,1 @@
+"""How one network is trained with Lightning: batches, optimiser, callbacks, devices and seeds."""

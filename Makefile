@@ -11,7 +11,7 @@ GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tabl
 	$(call option,runtime-recipes,$(RUNTIME_RECIPES)) $(call option,runtime-seeds,$(RUNTIME_SEEDS)) \
 	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
 
-.PHONY: run setup test lint reproduce-tables runtime-table tables studies figures benchmark \
+.PHONY: run setup test lint reproduce-tables runtime-table tables pack studies figures benchmark \
 	benchmark-analyst recovery coverage diagnostics compare patient-plot
 
 run: $(READY)
@@ -42,6 +42,9 @@ runtime-table: $(READY)
 
 tables: $(READY)
 	$(PY) scripts/tables.py tables --results $(RESULTS)
+
+pack: $(READY)
+	$(PY) scripts/tables.py pack --results $(RESULTS)
 
 studies: $(READY)
 	for name in corruption bias patients ablation ablation_dm; do $(PY) run.py experiment=$$name || exit 1; done

@@ -1,4 +1,7 @@
-"""Runs one experiment, or a sweep with -m. See README.md."""
+"""Runs one experiment, or a sweep with -m. See README.md.
+
+Hydra's tab completion serves only a script with these words in it: @hydra.main
+"""
 
 import sys
 

@@ -8,12 +8,18 @@ defaults:
   - horizon: tau3
   - corrupt: none
   - logger: csv
+  - callbacks: null
+  - encoder: tuned
+  - trainer: tuned
+  - propensity: joint
+  - continuation: stagewise
+  - target: weighted
+  - recipe/family: tuned
+  - optional recipe/by_backbone: ${recipe/family}_${backbone}
+  - optional recipe/by_dataset: ${recipe/family}_${dataset}
+  - optional recipe/by_pair: ${recipe/family}_${dataset}_${backbone}
+  - optional encoder/by_dataset@encoder: ${encoder}_${dataset}
   - recipe: tuned
-  - encoder: ${recipe}
-  - trainer: ${recipe}
-  - optional recipe/by_backbone: ${recipe}_${backbone}
-  - optional recipe/by_dataset: ${recipe}_${dataset}
-  - optional recipe/by_pair: ${recipe}_${dataset}_${backbone}
   - experiment: null
   - without: null
   - override hydra/launcher: parallel

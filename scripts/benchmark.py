@@ -21,11 +21,11 @@ import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
 from orthogen.benchmarks.synthetic import Synthetic
 from orthogen.experiment.results import record_study
-from orthogen.learning.fit import fit
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.problem import Cohort, Problem, Runtime
+from orthogen.learning.problem import Problem
 from orthogen.learning.weights import LEARNERS
 from orthogen.nn.flow import FlowSettings
+from orthogen.training.runtime import Runtime
 
 Figures = dict[str, float]
 
@@ -36,10 +36,10 @@ def literal() -> Figures:
 
 def training(dataset: Synthetic) -> Figures:
     benchmark, start = dataset.build(3, 0), time.process_time()
-    cohorts = Cohort.of(benchmark.train), Cohort.of(benchmark.validation)
+    cohorts = benchmark.train, benchmark.validation
     nuisances = Nuisances(Problem(*cohorts, FlowSettings(), runtime=Runtime(torch.device("cpu"))))
     for name in ("pi", "ra", "iptw", "orthogen"):
-        fit(nuisances.problem, benchmark.plan, LEARNERS[name], nuisances)
+        LEARNERS[name].predictor(nuisances, benchmark.plan)
     return {"seconds": time.process_time() - start}
 
 

@@ -14,7 +14,7 @@ import torch
 
 import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
-from orthogen.experiment.results import Result, record_study
+from orthogen.experiment.results import record_study
 
 PATIENTS, TAU = 5000, 3
 PLANS = {"on": [1] * TAU, "off": [0] * TAU}
@@ -22,7 +22,7 @@ TIMED_ROLES: dict[str, Any] = ROLES | {"after_treatment": ["y"]}
 PROCESSES = {"linear": "normal", "nonlinear": "curved"}
 
 
-def compare(process: str, python: str) -> list[Result]:
+def compare(process: str, python: str) -> list[dict[str, Any]]:
     clinic, rng = (
         Clinic(PROCESSES[process], final=True, confounding=0.8, steps=TAU + 1),
         np.random.default_rng(0),

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -15,14 +16,12 @@ from orthogen.app.report import Question, render_report
 from orthogen.app.study import Study
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.benchmarks.synthetic import Synthetic
-from orthogen.data.histories import Histories
+from orthogen.data.cohort import Cohort
 from orthogen.diagnostics.calibration import Sampler, calibration, doubly_robust_crps
 from orthogen.diagnostics.support import SUPPORTED, Support, count_followers, fit_follow_chance
-from orthogen.experiment.results import Result, record_study
-from orthogen.learning.fit import fit
+from orthogen.experiment.results import record_study
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.predictor import at_step
-from orthogen.learning.problem import Cohort, Problem
+from orthogen.learning.problem import Problem
 from orthogen.learning.settings import Corruption
 from orthogen.learning.weights import LEARNERS
 from orthogen.learning.windows import Windows
@@ -30,33 +29,34 @@ from orthogen.nn.flow import FlowSettings
 
 
 def halved(sampler: Sampler) -> Sampler:
-    def sample(histories: Histories, mask: Tensor, draws: int, generator: torch.Generator) -> Tensor:
-        samples = sampler(histories, mask, draws, generator)
+    def sample(cohort: Cohort, rows: Tensor, draws: int, generator: torch.Generator) -> Tensor:
+        samples = sampler(cohort, rows, draws, generator)
         return (samples + samples.mean(1, keepdim=True)) / 2
 
     return sample
 
 
-def synthetic(seed: int) -> Result:
+def synthetic(seed: int) -> dict[str, Any]:
     benchmark = Synthetic().build(3, seed)
-    plan, test, scorer = benchmark.plan, Cohort.of(benchmark.test), Scorer(benchmark, seed)
-    problem = Problem(Cohort.of(benchmark.train), Cohort.of(benchmark.validation), FlowSettings(), seed=seed)
-    nuisances, corrupted = Nuisances(problem), replace(problem, corruption=Corruption(label_shift=0.4))
-    sound = fit(problem, plan, LEARNERS["orthogen"], nuisances).sample
+    plan = benchmark.plan
+    test = benchmark.test
+    scorer = Scorer(benchmark, seed)
+    problem = Problem(benchmark.train, benchmark.validation, FlowSettings(), seed=seed)
+    nuisances = Nuisances(problem)
+    corrupted = Nuisances(replace(problem, corruption=Corruption(label_shift=0.4)))
+    sound = LEARNERS["orthogen"].predictor(nuisances, plan).sample
     models = {
         "sound": sound,
-        "corrupted": fit(corrupted, plan, LEARNERS["pi"]).sample,
+        "corrupted": LEARNERS["pi"].predictor(corrupted, plan).sample,
         "spread halved": halved(sound),
     }
-    (windows,) = Windows.of(nuisances, [plan], test, nuisances.spread(test))
-    scores, mask, rows = (
-        doubly_robust_crps(windows, models, seed),
-        at_step(test.histories, benchmark.origin),
-        [],
-    )
+    windows = Windows(nuisances, plan, test, nuisances.spread(test))
+    scores = doubly_robust_crps(windows, models, seed)
+    mask = test.at(benchmark.origin)
+    rows = []
     for name, sampler in models.items():
         checks = calibration(windows, sampler, seed)
-        samples = sampler(test.histories, mask, benchmark.draws, torch.Generator().manual_seed(seed))
+        samples = sampler(test, mask, benchmark.draws, torch.Generator().manual_seed(seed))
         rows.append(
             {
                 "model": name,
@@ -66,12 +66,12 @@ def synthetic(seed: int) -> Result:
                 "calibration": [check.verdict for check in checks],
             }
         )
-    followers = int(plan.followed(benchmark.train)[..., -1].any(1).sum())
-    support = Support(fit_follow_chance(nuisances, plan), count_followers(plan, benchmark.train), followers)
+    followers = benchmark.train.patients_in(plan.completed(benchmark.train))
+    support = Support(fit_follow_chance(problem, plan), count_followers(plan, benchmark.train), followers)
     return {"rows": rows, "share_given": float((support.judge(test, mask)[0] == SUPPORTED).mean())}
 
 
-def icu(report: Path) -> Result:
+def icu(report: Path) -> dict[str, Any]:
     """The tutorial's study on 5,000 stays, asked about 2,000 others."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -11,16 +11,19 @@ from joblib import Parallel, delayed
 
 import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
-from orthogen.experiment.cache import Cache, code_digest
+from orthogen.experiment.cache import Cache
+from orthogen.experiment.code_digests import code_digest
 from orthogen.experiment.results import record_study
 from orthogen.experiment.schema import workers
 from orthogen.inference.averages import Followers
 from orthogen.inference.estimate import Z, contrast
 from orthogen.inference.evidence import study_windows
-from orthogen.inference.fitting import Request
+from orthogen.inference.request import Request
 from orthogen.inference.survey import Survey
-from orthogen.learning.problem import Runtime
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.weights import LEARNERS
 from orthogen.nn.flow import FlowSettings
+from orthogen.training.runtime import Runtime
 
 CLINIC = Clinic("skewed", dropout=True, confounding=0.7, steps=3)
 PATIENTS, THRESHOLD = 1000, 60.0
@@ -48,13 +51,14 @@ def one_study(seed: int) -> list[dict[str, object]]:
     """The same design, nuisances and estimator as `Estimator.effect`, with its default settings."""
     torch.set_num_threads(1)
     table, settings = CLINIC.table(PATIENTS, np.random.default_rng([seed, 1])), og.Settings()
-    request = Request(og.Estimator(PLANS).plans, "pi", FlowSettings(), settings, seed, (), None, False)
+    request = Request(og.Estimator(PLANS).plans, LEARNERS["pi"], FlowSettings(), settings, seed)
     design = request.design(og.Panel(table, **ROLES))
-    windows, y = study_windows(design, request.nuisances(design, Runtime())), design.encoding.outcomes[0]
-    survey = Survey(windows, {})
+    windows = study_windows(design, Nuisances(request.problem(design, Runtime())))
+    y = design.encoding.outcomes[0]
+    survey = Survey(windows, [y], {})
     (averages,) = survey.averages(0, [y.cut(THRESHOLD)], [survey.everyone])
     followers = Followers.of(windows, [torch.zeros_like(w.origins) for w in windows], survey.everyone)
-    capped = any((w.ratios[..., -1] > (settings.method.ratio_cap or np.inf)).any() for w in windows)
+    capped = any((w.uncapped_ratios[:, -1] > (settings.method.ratio_cap or np.inf)).any() for w in windows)
     rows = [["followers", name, *numbers] for name, numbers in crude_effects(table).items()]
     for statistic, (name, unit) in enumerate({"mean": y.scale, "risk": 1.0}.items()):
         numbers = contrast(averages, followers, 0, statistic, np.array([1, -1]), float(name == "risk"))
@@ -66,7 +70,7 @@ def one_study(seed: int) -> list[dict[str, object]]:
 
 
 def cached_study(seed: int) -> list[dict[str, object]]:
-    key = ["coverage", code_digest([]), Path(__file__).read_text()]
+    key = ["coverage", code_digest(["orthogen.estimator", Clinic.__module__]), Path(__file__).read_text()]
     return Cache(key, enabled=True).value(seed, lambda: one_study(seed))
 
 

@@ -14,8 +14,7 @@ import zuko
 from torch import Tensor, nn
 
 from orthogen.benchmarks.base import Benchmark
-from orthogen.data.histories import Histories
-from orthogen.nn.encoder import sinusoids
+from orthogen.nn.layers import sinusoids
 
 BATCH, DRAWS, EPOCHS, TIMED_STEPS = 64, 16, 30, 30
 
@@ -47,7 +46,8 @@ def seconds_per_call(call: Callable[[], object]) -> float:
 
 def extrapolated_seconds(benchmark: Benchmark) -> float:
     half, plan = benchmark.train.select(slice(len(benchmark.train) // 2)), benchmark.plan
-    tokens, model = Histories.of(half).tokens, Model(Histories.of(half).tokens.shape[2], half.outcomes)
+    tokens = half.histories.tokens.view(len(half), half.steps, -1)
+    model = Model(half.shape.token, half.outcomes)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4)
 
     def contexts(rows: int = BATCH) -> Tensor:

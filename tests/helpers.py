@@ -1,5 +1,6 @@
 """Small settings and data that several test files share."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -12,9 +13,13 @@ from scipy.special import expit
 import orthogen as og
 from orthogen import cli
 from orthogen.benchmarks.base import complete_trajectories
-from orthogen.learning.problem import Cohort, Problem, Runtime
-from orthogen.learning.settings import Settings, TrainerSettings
+from orthogen.data.cohort import Cohort
+from orthogen.learning.problem import Problem
+from orthogen.learning.settings import Settings
 from orthogen.nn.flow import FlowSettings
+from orthogen.tables.disclosure import Readings
+from orthogen.training.runtime import Runtime
+from orthogen.training.settings import TrainerSettings
 
 ROOT = Path(__file__).parents[1]
 QUICK_PLANS = {"on": [1, 1], "off": [0, 0]}
@@ -72,10 +77,32 @@ def random_trajectories(patients=6, steps=7, outcomes=2, seed=0):
     return complete_trajectories(x, y, rng.integers(2, size=(patients, steps - 1)))
 
 
+def random_grids(patients=6, steps=7, seed=0):
+    """The arguments of `Cohort.from_grids`, with everyone at risk throughout."""
+    generator = torch.Generator().manual_seed(seed)
+    outcomes = torch.randn(patients, steps, 2, generator=generator)
+    return {
+        "covariates": torch.randn(patients, steps, 3, generator=generator),
+        "past_outcomes": outcomes,
+        "treatments": torch.randint(2, (patients, steps), generator=generator),
+        "labels": outcomes.clone(),
+        "valid": torch.ones(patients, steps, dtype=torch.bool),
+        "observed": torch.ones(patients, steps, dtype=torch.bool),
+        "label_steps": torch.arange(steps) > 0,
+    }
+
+
+def as_grid(cohort: Cohort, values, blank=0):
+    return torch.as_tensor(cohort.layout.grid(values.numpy(), cohort.steps, blank))
+
+
+def readings(grid):
+    return Readings.of(grid.ravel(), np.indices(grid.shape)[0].ravel())
+
+
 def make_problem(train, validation, backbone=None, settings=None, device="cpu", **options):
     options.setdefault("runtime", Runtime(torch.device(device)))
-    cohorts = Cohort.of(train), Cohort.of(validation)
-    return Problem(*cohorts, backbone or FlowSettings(), settings or quick_settings(), **options)
+    return Problem(train, validation, backbone or FlowSettings(), settings or quick_settings(), **options)
 
 
 def shaken(network, size=0.2):
@@ -92,6 +119,12 @@ def command(*arguments):
         cli.main([str(argument) for argument in arguments])
     finally:
         sys.argv[:] = before
+
+
+def run(folder, *arguments):
+    """The result of a tiny run."""
+    command("run", *TINY, f"out={folder}", *arguments)
+    return json.loads((folder / "result.json").read_text())
 
 
 def failure(capsys, *arguments):

@@ -26,7 +26,7 @@ def saved(model, tmp_path):
 
 
 def test_check_shows_counts_and_a_timeline_that_match_the_table(study, capsys, monkeypatch):
-    monkeypatch.setattr("orthogen.learning.nuisances.train", None)
+    monkeypatch.setattr("orthogen.training.loop.build_trainer", None)
     command("check", study)
     text, table = capsys.readouterr().out, pd.read_csv(study.with_name("patients.csv"))
     assert re.search(rf"rows +{len(table)}\n", text) and re.search(

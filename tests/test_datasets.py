@@ -13,11 +13,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orthogen.benchmarks import physionet, synthetic
+from orthogen.benchmarks import synthetic
 from orthogen.benchmarks.icu import fill_and_scale, simulate_semi
 from orthogen.benchmarks.metrics import crps, gaussian_crps, transport_cost, wasserstein
+from orthogen.benchmarks.physionet import PhysionetReal, PhysionetSemi
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.errors import InputError, TrainingError
+from orthogen.readers import physionet
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +76,7 @@ def test_physionet_cohort(stays):
     [(1, 5e-5, 0.45), (2, 1e-4, 0.12), (3, 1.5e-4, 0.028), (4, 2.1e-4, 0.006), (5, 2.6e-4, 0.0015)],
 )
 def test_physionet_semi(stays, tau, floor, follow):
-    dataset = physionet.PhysionetSemi()
+    dataset = PhysionetSemi()
     assert Scorer(dataset.build(tau, 100), 100).floor() == pytest.approx(floor, rel=0.1)
     y, b, _ = simulate_semi(np.tile(dataset.sample(100)[1], (6, 1, 1)), np.random.default_rng(0))
     assert y.std() == pytest.approx(3.3, abs=0.1)
@@ -83,7 +85,7 @@ def test_physionet_semi(stays, tau, floor, follow):
 
 @pytest.mark.parametrize(("tau", "baseline"), [(1, 0.31), (3, 0.37), (5, 0.40)])
 def test_physionet_real(stays, tau, baseline):
-    scorers = [Scorer(physionet.PhysionetReal().build(tau, seed), seed) for seed in range(100, 104)]
+    scorers = [Scorer(PhysionetReal().build(tau, seed), seed) for seed in range(100, 104)]
     assert np.mean([scorer.baseline() for scorer in scorers]) == pytest.approx(baseline, abs=0.015)
     assert np.mean([len(scorer.patients) for scorer in scorers]) == pytest.approx(520, abs=35)
 
@@ -174,3 +176,39 @@ def test_crps_of_few_draws_is_unbiased_for_the_closed_form():
         gaussian_crps(1.0, 2.0, 0.3), abs=0.005
     )
     assert gaussian_crps(0.0, 1.0, 0.0) == pytest.approx((np.sqrt(2) - 1) / np.sqrt(np.pi))
+
+
+def test_a_simulators_plan_sets_its_oracle_and_its_origin():
+    benchmark = synthetic.Synthetic(train=50, validation=4, test=3000, plan=[0, 0]).build(3, 100)
+    assert (benchmark.plan.stages, benchmark.origin) == ((0, 0), 17)
+    treated = synthetic.Synthetic(train=50, validation=4, test=3000, plan=[1, 1]).build(2, 100)
+    off, on = (b.oracle(4, np.random.default_rng(0)).mean((0, 1)) for b in (benchmark, treated))
+    assert on[0] < off[0] - 1
+
+
+@pytest.mark.parametrize("kind", [synthetic.Synthetic, PhysionetSemi])
+@pytest.mark.parametrize("plan", [[1], [0, 1], [1, 0]])
+def test_without_confounding_a_plans_followers_have_its_oracles_outcomes(kind, plan, request):
+    if kind is PhysionetSemi:
+        request.getfixturevalue("stays")
+    benchmark = kind(train=100, validation=4, test=8000, plan=plan, confounding=0).build(3, 100)
+    test = benchmark.test
+    rows = benchmark.plan.completed(test) & test.at(benchmark.origin)
+    truth = benchmark.oracle(8, np.random.default_rng(0)).mean(1)[test.patient[rows]]
+    errors = test.ahead(test.labels, len(plan))[rows].numpy() - truth
+    assert (np.abs(errors.mean(0)) < 4 * errors.std(0) / len(errors) ** 0.5).all()
+
+
+def test_confounding_scales_how_the_state_drives_treatment():
+    def correlation(confounding):
+        x, _, a = synthetic.simulate(5000, 3, np.random.default_rng(100), confounding)
+        return np.corrcoef(x[:, 1, 0], a[:, 1])[0, 1]
+
+    assert abs(correlation(0)) < 0.05 and 0.3 < correlation(1) < correlation(3) - 0.2
+
+
+def test_the_median_and_the_worst_patients_share():
+    scorer = Scorer(synthetic.Synthetic(train=50, validation=4, test=100).build(1, 100), 100)
+    shifts = np.where(np.arange(100) < 2, 7.0, 1.0)[:, None, None]
+    figures = scorer.figures(scorer.truth + shifts)
+    assert figures == pytest.approx({"score": 3 * 1.96, "median": 3, "worst_share": 0.5})

@@ -10,6 +10,7 @@ from helpers import QUICK_PLANS, quick_estimator, quick_settings
 
 import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
+from orthogen.training.devices import torch_threads
 
 
 def table_20_1(counts, effect):
@@ -252,10 +253,12 @@ def test_the_library_leaves_no_trace(clinic_table, new_table, tmp_path, monkeypa
             torch.get_num_threads(),
         )
 
-    before = state()
-    model = quick_estimator({"on": [1]}).fit(og.Panel(table, **ROLES))
-    model.predict(new, "on").mean(), model.average("on", below=61.3)
-    assert state() == before and table.equals(clinic_table.head(1000)) and new.equals(new_table)
+    with torch_threads(2):  # the library itself works on one
+        before = state()
+        model = quick_estimator({"on": [1]}).fit(og.Panel(table, **ROLES))
+        model.predict(new, "on").mean(), model.average("on", below=61.3)
+        after = state()
+    assert after == before and table.equals(clinic_table.head(1000)) and new.equals(new_table)
     assert not list(tmp_path.iterdir()) and capsys.readouterr() == ("", "")
 
 

@@ -87,7 +87,7 @@ ACCEPTED = {
 
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_an_ordinary_outcome_is_not(name):
-    assert len(quick_estimator(PLANS).check(plain_panel(ACCEPTED[name])).data) > 2500
+    assert len(quick_estimator(PLANS).check(plain_panel(ACCEPTED[name])).cohort) > 2500
 
 
 def test_a_stated_event_gives_the_risk_of_one_step_and_no_more():

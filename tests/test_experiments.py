@@ -1,37 +1,33 @@
 """Configs, single runs, and the cache."""
 
-import json
 from dataclasses import asdict, replace
 
 import pytest
 import yaml
-from helpers import ROOT, TINY, command, failure
+from helpers import ROOT, TINY, command, failure, run
 
 from orthogen.experiment.job import Job
 from orthogen.experiment.runner import free_slot
-from orthogen.learning.settings import Settings
+from orthogen.learning.settings import Part, Settings
 from orthogen.nn.flow import FlowSettings
+from orthogen.nn.transformer import TransformerSettings
 from orthogen.paper.grid import BACKBONES
 
 OPTIONS = sorted((ROOT / "configs").glob("*/*.yaml"))
 
 
-def run(folder, *arguments):
-    command("run", *TINY, f"out={folder}", *arguments)
-    return json.loads((folder / "result.json").read_text())
-
-
 def test_every_config_composes():
     for path in OPTIONS:
         backbone = ["backbone=dm"] if path.stem == "cosine_schedule" else []
-        assert Job.composed([f"{path.parent.name}={path.stem}", *backbone]).learners, path
+        assert Job.composed([f"{path.parent.name}={path.stem}", *backbone]).methods, path
 
 
 def test_the_default_is_the_dataclasses_and_tau_overrides_horizon():
     job = Job.composed(["horizon=tau5"])
-    assert (job.settings, job.backbone, job.tau) == (Settings(), FlowSettings(), 5)
+    assert replace(job.settings, propensity=Part(), continuation=Part(), target=Part()) == Settings()
+    assert (job.backbone, job.tau) == (FlowSettings(), 5)
     assert Job.composed(["horizon=tau5", "tau=2"]).tau == 2
-    assert [learner.name for learner in Job.composed(["learner=all"]).learners] == [
+    assert [learner.name for learner in Job.composed(["learner=all"]).methods] == [
         "pi",
         "ra",
         "iptw",
@@ -46,7 +42,18 @@ def test_the_default_is_the_dataclasses_and_tau_overrides_horizon():
 def test_the_paper_recipe_resolves_to_tables_5_and_7(dataset, backbone):
     job = Job.composed(["recipe=paper", f"dataset={dataset}", f"backbone={backbone}"])
     trainer, synthetic, flow = job.settings.trainer, dataset == "synthetic", backbone == "nf"
-    assert list(asdict(job.settings.encoder).values()) == [30, 3, 20, 0.1, 20, 0, 0, 0 if synthetic else 0.01]
+    assert job.settings.encoder == TransformerSettings(
+        width=30,
+        heads=3,
+        feedforward=20,
+        dropout=0.1,
+        readout=20,
+        local_width=0,
+        frequencies=0,
+        context_noise=0 if synthetic else 0.01,
+    )
+    assert not job.settings.method.self_normalise and not job.settings.method.skip_unweighted
+    assert trainer.backbone_rate == 1
     assert (trainer.learning_rate, trainer.batch_size, trainer.weight_decay) == (
         1e-3 if flow else 3e-4,
         64,
@@ -71,6 +78,8 @@ def test_a_run_leaves_its_files_and_a_table(tmp_path, capsys):
         "result.json",
         "config.yaml",
         "curves.csv",
+        "logs",
+        "model.safetensors",
         "distributions.png",
     }
     header = {
@@ -111,6 +120,25 @@ def test_a_score_depends_on_the_seed_alone(tmp_path, recipe):
         (["tau=20"], "leaves no origin"),
         (["backbone.bins=0"], "bins must be"),
         (["trainer.schedule=fast"], "schedule must be one of"),
+        (["+trainer.epoch=3"], "no setting trainer.epoch"),
+        (["+trainer.accelerator=gpu"], "Use device="),
+        (["trainer.precision=bf16-true"], "precision must be one of"),
+        (["trainer.profiler=best"], "Lightning refuses"),
+        (["+method.fold=3"], "no setting method.fold"),
+        (["+epochs=3"], "no setting epochs"),
+        (["+encoder.depth=3"], "unexpected keyword argument 'depth'"),
+        (["encoder._target_=nowhere.Mine"], "cannot be imported"),
+        (["+target.trainer.epoch=3"], "no setting target.trainer.epoch"),
+        (["+target.trainer.epochs=many"], "target.trainer.epochs"),
+        (["+propensity.depth=3"], "unexpected keyword argument 'depth'"),
+        (["+learner.orthogen.cap=3"], "unexpected keyword argument 'cap'"),
+        (["+logger.colour=red"], "unexpected keyword argument 'colour'"),
+        (["logger=[csv,wandb]"], "one logger"),
+        (["dataset=5"], "dataset/5"),
+        (["dataset.plan=[1,0,1]"], "plan has 3 steps, and tau is 2"),
+        (["dataset.plan=[1,2]"], "plan must list"),
+        (["dataset=physionet_real", "+dataset.confounding=2"], "unexpected keyword argument 'confounding'"),
+        (["task=bias", "dataset.confounding=2"], "sets its own"),
         (["device=tpu"], "device must be"),
         (["dataset=mimic_real"], "No MIMIC file"),
         (["dataset.train=4", "tau=19", "seed=1"], "Nobody takes step"),
@@ -183,4 +211,4 @@ def test_wandb_gets_one_offline_run_per_job_with_curves_and_no_command_line(tmp_
     logs = [path.read_bytes() for path in tmp_path.glob("*/wandb/offline-run-*/*.wandb")]
     assert len(logs) == 2
     for log in logs:
-        assert b"stage 0/fold 0/validation" in log and b"score/pi" in log and b"SECRET" not in log
+        assert b"stage 0/fold 0/validation_loss" in log and b"score/pi" in log and b"SECRET" not in log

@@ -11,32 +11,38 @@ import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
 from orthogen.app.findings import overlap_findings
 from orthogen.diagnostics.calibration import calibration, doubly_robust_crps, expected_distance
+from orthogen.inference import averages as averages_module
 from orthogen.inference.averages import Group, critical_values, influence_values, population_averages
-from orthogen.learning import windows as windows_module
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.problem import Cohort
 from orthogen.learning.windows import Windows
 from orthogen.plans.plan import Plan
+from orthogen.tables.outcomes import Outcome
 
 CLINIC = Clinic(confounding=0.5, steps=5)
+PLAIN_OUTCOME = [Outcome("y", "numeric", 0.0, 1.0, [])]
 
 
 @pytest.fixture(scope="module")
 def windows():
     nuisances = Nuisances(make_problem(linear_gaussian(1500, 0), linear_gaussian(300, 1)))
-    cohort = Cohort.of(linear_gaussian(1500, 2))
-    return Windows.of(nuisances, [PLAN, Plan("stay", (1, 1))], cohort, nuisances.spread(cohort))
+    cohort = linear_gaussian(1500, 2)
+    return [
+        Windows(nuisances, plan, cohort, nuisances.spread(cohort)) for plan in (PLAN, Plan("stay", (1, 1)))
+    ]
 
 
 def test_running_sums_equal_plain_means_and_clustered_covariances(windows, monkeypatch):
-    monkeypatch.setattr(windows_module, "ROWS_PER_BLOCK", 5 * 1000)
+    monkeypatch.setattr(averages_module, "ROWS_PER_BLOCK", 5 * 1000)
     cuts = torch.tensor([0.5, -0.5]).double()
-    (averages,) = population_averages(windows, 0, cuts.tolist(), 7, [Group.everyone(windows)])
+    (averages,) = population_averages(windows, PLAIN_OUTCOME, 0, cuts.tolist(), 7, [Group.everyone(windows)])
     blocks = [
-        [influence_values(w.select(slice(1000 * k, 1000 * k + 1000)), 0, cuts, 7 + k) for k in (0, 1)]
+        [
+            influence_values(w.select(slice(1000 * k, 1000 * k + 1000)), PLAIN_OUTCOME, 0, cuts, 7 + k)
+            for k in (0, 1)
+        ]
         for w in windows
     ]
-    values = torch.stack([torch.cat(parts) for parts in blocks], -1).numpy()[:, :3]
+    values = torch.stack([torch.cat(parts) for parts in blocks], -1).view(1500, 5, 3, 2).numpy()[:, :3]
     for slot, per_patient in ((1, values[:, 1]), (-1, values.mean(1))):
         assert averages.estimate[slot] == pytest.approx(per_patient.mean(0))
         for statistic in range(3):
@@ -47,7 +53,7 @@ def test_running_sums_equal_plain_means_and_clustered_covariances(windows, monke
 
 
 def test_ratios_for_intervals_are_not_capped(windows):
-    assert windows[0].ratios.max() > 20
+    assert windows[0].uncapped_ratios.max() > 20 == windows[0].ratios.max()
 
 
 def test_the_bands_critical_value():
@@ -58,8 +64,8 @@ def test_the_bands_critical_value():
 
 
 def true_sampler(shift=0.0, spread=1.0):
-    def sample(histories, mask, draws, generator):
-        y, x = histories.tokens[mask][:, :2].T
+    def sample(cohort, rows, draws, generator):
+        y, x = cohort.histories.tokens[rows][:, :2].T
         mean = 0.3 * (0.3 * y + 0.8 * x - 0.5) + 0.8 * (0.5 * x - 0.3) + shift
         return mean[:, None, None] + spread * TRUE_SD * torch.randn(len(mean), draws, 1, generator=generator)
 

@@ -5,7 +5,15 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import command, linear_outcome, plain_panel, plain_table, quick_estimator, quick_settings
+from helpers import (
+    command,
+    linear_outcome,
+    plain_panel,
+    plain_table,
+    quick_estimator,
+    quick_settings,
+    readings,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -85,7 +93,11 @@ def test_an_outlier_reaches_no_network_score_or_stored_mean(tmp_path):
         quick_estimator({"on": [1], "off": [0]}).fit(plain_panel(table)).save(tmp_path, overwrite=True)
         models.append(og.load(tmp_path))
     first, second = (
-        {path: tensor.tolist() for path, tensor in m.fitted.networks["on/orthogen"].items()} for m in models
+        {
+            path: tensor.tolist()
+            for path, tensor in m.fitted.plans["on"].predictor.network.state_dict().items()
+        }
+        for m in models
     )
     assert first == second
     np.testing.assert_equal(*(m.fitted.evidence.everyone.averages[0].estimate for m in models))
@@ -123,12 +135,12 @@ def test_scales_do_not_depend_on_the_values_of_up_to_four_outliers(bulk, count, 
     for size in (1000, 2345):
         grid = BULKS[bulk](np.random.default_rng(seed))
         grid[:count] = sign * (size + np.arange(count)[:, None])
-        fits.append([Feature.fit("x", grid, None, np.ones(grid.shape, bool))])
+        fits.append([Feature.fit("x", grid.ravel(), np.indices(grid.shape)[0].ravel(), None)])
         if bulk in ("zeros", "blank"):
             with pytest.raises(og.InputError, match=r"too few patients|does not vary"):
-                Outcome.fit("y", grid)
+                Outcome.fit("y", readings(grid))
         else:
-            fits[-1].append(Outcome.fit("y", grid))
+            fits[-1].append(Outcome.fit("y", readings(grid)))
     assert fits[0] == fits[1]
 
 

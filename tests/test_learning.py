@@ -6,23 +6,26 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from helpers import make_problem, quick_settings, random_trajectories, shaken
+from helpers import make_problem, quick_settings, random_grids, shaken
 from scipy.special import expit
 
 from orthogen.benchmarks.base import complete_trajectories
-from orthogen.data.histories import Histories
+from orthogen.data.cohort import Cohort, status_of
 from orthogen.errors import InputError, TrainingError
-from orthogen.learning.fit import fit, target_objective
-from orthogen.learning.generators import draw, encode
+from orthogen.learning.drawing import draw, views
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.predictor import at_step
-from orthogen.learning.problem import Runtime
-from orthogen.learning.settings import Corruption, MethodSettings, Settings, TrainerSettings
+from orthogen.learning.score import ScoreModule
+from orthogen.learning.settings import Corruption, MethodSettings, Part, Settings
+from orthogen.learning.target import target_objective
 from orthogen.learning.weights import LEARNERS
+from orthogen.learning.windows import Windows
 from orthogen.nn.diffusion import DiffusionSettings
 from orthogen.nn.flow import FlowSettings
+from orthogen.nn.gru import GruSettings
 from orthogen.plans.plan import Plan
-from orthogen.training.loop import NetworkModule, Objective, train
+from orthogen.training.batches import TrainingBatches
+from orthogen.training.module import NetworkModule
+from orthogen.training.settings import TrainerSettings
 
 PLAN, ORIGIN = Plan("switch", (1, 0)), 1
 BACKBONES = {"nf": FlowSettings(), "dm": DiffusionSettings()}
@@ -43,24 +46,23 @@ def linear_gaussian(patients, seed, steps=5):
 def errors(predictor):
     """The mean absolute errors of the mean and of the SD, in true SDs."""
     test = linear_gaussian(200, 102)
-    x, y, histories = test.covariates[:, ORIGIN, 0], test.past_outcomes[:, ORIGIN, 0], Histories.of(test)
+    rows = test.at(ORIGIN)
+    y, x = test.features()[rows].T
     true_mean = 0.3 * (0.3 * y + 0.8 * x - 0.5) + 0.8 * (0.5 * x - 0.3)
-    samples = predictor.sample(histories, at_step(histories, ORIGIN), 1500, torch.Generator().manual_seed(0))[
-        ..., 0
-    ]
-    return float((samples.mean(1) - true_mean).abs().mean() / TRUE_SD), float(
-        (samples.std(1) / TRUE_SD - 1).abs().mean()
-    )
+    samples = predictor.sample(test, rows, 1500, torch.Generator().manual_seed(0))[..., 0]
+    mean_error = (samples.mean(1) - true_mean).abs().mean() / TRUE_SD
+    return float(mean_error), float((samples.std(1) / TRUE_SD - 1).abs().mean())
 
 
-def nuisances_of(backbone, **options):
-    settings = Settings(trainer=TrainerSettings(epochs=6, min_steps=120))
+def nuisances_of(backbone, trainer=None, encoder=None, **options):
+    settings = Settings(trainer=TrainerSettings(epochs=6, min_steps=120, **trainer or {}))
+    settings.encoder = encoder or settings.encoder
     data = linear_gaussian(5000, 100), linear_gaussian(1500, 101)
     return Nuisances(make_problem(*data, BACKBONES[backbone], settings, seed=100, **options))
 
 
 def fitted(nuisances, learner):
-    return fit(nuisances.problem, PLAN, LEARNERS[learner], nuisances)
+    return LEARNERS[learner].predictor(nuisances, PLAN)
 
 
 sound = cache(nuisances_of)
@@ -88,8 +90,21 @@ def test_orthogen_repairs_a_wrong_continuation_and_ra_does_not():
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_gpu_fit_recovers_the_truth(backbone):
     predictor = fitted(nuisances_of(backbone, device="cuda:0"), "orthogen")
-    assert next(predictor.laws[0].parameters()).is_cuda
+    assert next(predictor.network.parameters()).is_cuda
     assert errors(predictor)[0] < 0.1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])
+@pytest.mark.parametrize("optimizer", ["soap", "adamw"])
+def test_a_gpu_fit_with_the_gru_in_mixed_precision_recovers_the_truth(precision, optimizer):
+    trainer = {"precision": precision, "optimizer": optimizer}
+    assert errors(fitted(nuisances_of("nf", trainer, GruSettings(), device="cuda:0"), "orthogen"))[0] < 0.1
+
+
+def test_the_gru_recovers_the_truth_from_batches_of_single_rows():
+    mean_error, sd_error = errors(fitted(nuisances_of("nf", {"single_rows": True}, GruSettings()), "pi"))
+    assert mean_error < 0.1 and sd_error < 0.06
 
 
 def small_problem(**options):
@@ -97,9 +112,10 @@ def small_problem(**options):
 
 
 def draws_of(problem, learner, nuisances=None):
-    histories = problem.validation.histories
-    predictor = fit(problem, PLAN, LEARNERS[learner], nuisances)
-    return predictor.sample(histories, at_step(histories, ORIGIN), 3, torch.Generator().manual_seed(0))
+    predictor = fitted(nuisances or Nuisances(problem), learner)
+    return predictor.sample(
+        problem.validation, problem.validation.at(ORIGIN), 3, torch.Generator().manual_seed(0)
+    )
 
 
 @pytest.mark.parametrize("backbone", BACKBONES.values())
@@ -115,84 +131,158 @@ def test_a_learner_draws_the_same_alone_as_among_all_and_the_seed_matters(backbo
 def test_follower_learners_never_touch_a_continuation_model(learner):
     nuisances = Nuisances(small_problem())
     fitted(nuisances, learner)
-    assert not any("stage" in title for title in nuisances.networks)
+    assert not nuisances.continuations
 
 
 @pytest.mark.parametrize("folds", [1, 2, 3])
-def test_no_patient_meets_a_nuisance_that_was_fitted_to_them(folds):
+def test_no_patient_meets_a_nuisance_that_was_trained_on_them(folds, monkeypatch):
+    """Each patient is known by their first covariate, in what the networks really read."""
+    trained_on = {}
+    served = {}
+    training_step = NetworkModule.training_step
+
+    def patients(batch):
+        return {float(first) for group in batch.groups for first in group.tokens[:, 0, 1]}
+
+    def noted_step(module, batch, index):
+        weights = module.network.encoder.embed.weight
+        seen.setdefault(weights, set()).update(patients(batch.histories))
+        return training_step(module, batch, index)
+
+    seen = {}
+    monkeypatch.setattr(NetworkModule, "training_step", noted_step)
     problem = small_problem(settings=replace(quick_settings(), method=MethodSettings(folds=folds)))
     nuisances = Nuisances(problem)
-    cohort, fold_of = nuisances.held_out()
-    assert len(cohort) == (100 if folds == 1 else 200)
-    for fold in range(folds):
-        served, seen = (
-            cohort.data.covariates[fold_of == fold, 0, 0],
-            nuisances._seen_by(fold).data.covariates[:, 0, 0],
-        )
-        assert len(served) + len(seen) == 200 and not torch.isin(served, seen).any()
+    networks = [nuisances.propensity(fold) for fold in range(folds)]
+    networks += [law for laws in nuisances.continuation(PLAN) for law in reversed(laws)]
+    for network, training in zip(networks, seen.values(), strict=True):
+        trained_on[network] = training
+        served[network] = set()
+        network.register_forward_pre_hook(lambda net, inputs: served[net].update(patients(inputs[0])))
+    fitted(nuisances, "orthogen")
+    everyone = set(problem.train.covariates[problem.train.at(0), 0].tolist())
+    for network in networks:
+        assert len(trained_on[network]) > 70 and len(served[network] & everyone) > 30
+        assert not trained_on[network] & served[network]
+
+
+def objective_of(learner, problem, plan=PLAN):
+    nuisances = Nuisances(problem)
+    windows = Windows(nuisances, plan, *nuisances.held_out())
+    return target_objective(windows, learner, LEARNERS[learner].weigh, validating=False), windows
 
 
 def test_the_sparse_objective_equals_eq_71_written_out():
     method = MethodSettings(draws=4, pool=4, score_floor=None)
     problem = small_problem(settings=replace(quick_settings(), method=method))
-    nuisances, cohort = Nuisances(problem), problem.train.select(slice(25))
-    folds, law = problem.fold_of[:25], shaken(problem.new_law(), 0.05)
-    chances = nuisances.chances(cohort, folds).treatment
-    for fold in range(2):  # continuations that are point masses, so that no draw is random
-        for stage in range(2):
-            nuisances.stage(PLAN, stage, fold).factor.zero_()
-    objective = target_objective(nuisances, PLAN, LEARNERS["orthogen"], cohort, folds)
+    nuisances = Nuisances(problem)
+    windows = Windows(nuisances, PLAN, problem.train.select(slice(25)), problem.fold_of[:25])
+    law = shaken(problem.blueprint.law(Part()), 0.05)
+    for laws in nuisances.continuation(PLAN):  # point masses, so that no draw is random
+        for stage in laws:
+            stage.factor.zero_()
     expected = 0.0
     for i in range(25):
-        one = cohort.select(slice(i, i + 1))
+        one = windows.select(slice(i, i + 1))
+        cohort = one.cohort
 
-        def view(network, t, one=one):
-            return encode(network, one.histories, at_step(one.histories, t))
+        def view(network, t, cohort=cohort):
+            return views(network, cohort.histories, cohort.at(t))
 
         for t in range(3):
             ratio = 1.0
-            for d, level in enumerate(PLAN.steps):
-                following = min(
-                    ratio * (one.data.treatments[0, t + d] == level) / max(chances[i, t + d, level], 0.03), 20
-                )
-                stage = nuisances.stage(PLAN, d, int(folds[i]))
+            for d, level in enumerate(PLAN.stages):
+                chance = max(one.chances.treatment[t + d, level], 0.03)
+                following = min(ratio * (cohort.treatments[t + d] == level) / chance, 20)
+                stage = nuisances.continuation(PLAN)[int(one.fold_of)][d]
                 y = stage.sample(view(stage, t + d), torch.zeros(1, 1, 1), torch.Generator())
                 expected -= (ratio - following) * law.score(view(law, t), y).item()
                 ratio = following
-            expected -= ratio * law.score(view(law, t), one.data.labels[:, t + 2, None]).item()
-    assert objective.loss(law, objective.patients, 0).item() == pytest.approx(float(expected), rel=1e-3)
+            expected -= ratio * law.score(view(law, t), cohort.labels[None, t + 2, None]).item()
+    objective = target_objective(windows, "orthogen", LEARNERS["orthogen"].weigh, validating=False)
+    module = ScoreModule(law, objective, objective, problem.settings.trainer)
+    batch = objective.batch(np.arange(len(objective.rows)), 0)
+    assert module.loss(law(batch.histories), batch).item() == pytest.approx(float(expected), rel=1e-3)
+
+
+def test_as_in_the_paper_iptw_divides_by_n_and_takes_a_step_for_every_batch_of_rows():
+    rare = Plan("rare", (1, 0, 1, 0))
+    trainer = TrainerSettings(epochs=1, min_steps=0, batch_size=4)
+    found = []
+    for tuned in (True, False):
+        method = MethodSettings(self_normalise=tuned, skip_unweighted=tuned)
+        problem = small_problem(settings=Settings(trainer=trainer, method=method))
+        objective, windows = objective_of("iptw", problem, rare)
+        batches = list(TrainingBatches(objective, trainer, lambda: 0))
+        assert sum(batch.weight.sum() for batch in batches if batch) == pytest.approx(objective.weight.sum())
+        found.append((objective.total, len(batches)))
+    followers = int(rare.completed(problem.train).sum())
+    assert found[0] == (pytest.approx(float(windows.ratios[:, -1].sum())), followers) and followers < 25
+    assert found[1] == (200, 50)
+    LEARNERS["iptw"].predictor(windows.nuisances, rare)
+
+
+@pytest.mark.parametrize("single_rows", [False, True])
+def test_an_epoch_deals_every_row_once(single_rows):
+    trainer = TrainerSettings(epochs=1, min_steps=0, batch_size=30, single_rows=single_rows)
+    objective, windows = objective_of("ra", small_problem())
+    batches = [batch.histories for batch in TrainingBatches(objective, trainer, lambda: 0)]
+    dealt = torch.cat([batch.summary[:, 0] for batch in batches])
+    assert sorted(dealt.tolist()) == sorted(windows.summary[windows.origins, 0].tolist())
+    patients = np.mean([len(batch.groups[0].tokens) for batch in batches])
+    assert patients > 25 if single_rows else patients == 10
+
+
+@pytest.mark.parametrize("redraw", [False, True])
+def test_redrawn_pseudo_outcomes_are_new_each_epoch_and_independent(redraw):
+    method = MethodSettings(draws=32, pool=32, redraw=redraw)
+    objective, windows = objective_of(
+        "orthogen", small_problem(settings=replace(quick_settings(), method=method))
+    )
+    terms = windows.terms(LEARNERS["orthogen"].weigh(windows))
+    before = objective.pool[..., 0].clone()
+    objective.refresh()
+    assert torch.equal(before, objective.pool[..., 0]) != redraw
+    noise = before - before.mean(1, keepdim=True)
+    second = (terms.column == 1).nonzero()[:, 0]
+
+    def correlation(a, b):
+        return float(torch.corrcoef(torch.stack([a.flatten(), b.flatten()]))[0, 1])
+
+    in_pairs = correlation(noise[second, 0::2], noise[second, 1::2])
+    across_stages = correlation(noise[second], noise[second - 1])
+    assert [in_pairs, across_stages] == pytest.approx([0, 0] if redraw else [-1, 1], abs=0.15)
 
 
 def test_a_negative_weight_cannot_drive_the_objective_to_infinity():
     problem = small_problem()
-    law, floor = problem.new_law().eval(), torch.tensor([[-10.0], [-torch.inf]])
-    encoded = encode(law, problem.train.histories, problem.train.data.valid)[:2]
-    bounded, free = law.score(encoded, torch.full((2, 1, 1), 1e3), floor)[:, 0].tolist()
+    law = problem.blueprint.law(Part()).eval()
+    floor = torch.tensor([[-10.0], [-torch.inf]])
+    view = views(law, problem.train.histories, problem.train.at_risk)[:2]
+    bounded, free = law.score(view, torch.full((2, 1, 1), 1e3), floor)[:, 0].tolist()
     assert bounded == -10 and free < -1e5
 
 
 def test_weights_for_dropout_and_missing_labels_average_to_one():
-    data, generator = linear_gaussian(6000, 3), torch.Generator().manual_seed(0)
-    stays = (
-        torch.rand(data.valid.shape, generator=generator)
-        < (1.5 - 0.7 * data.covariates[..., 0].roll(1, 1)).sigmoid()
-    )
-    stays[:, 0] = True
-    valid = stays.cumprod(1).bool()
-    data = replace(data, valid=valid, observed=valid & (torch.rand(valid.shape, generator=generator) < 0.7))
+    data = linear_gaussian(6000, 3)
+    generator = torch.Generator().manual_seed(0)
+    chance = (1.5 - 0.7 * data.ahead(data.covariates, -1)[:, 0]).sigmoid()
+    stays = (torch.rand(data.rows, generator=generator) < chance) | (data.step == 0)
+    at_risk = stays.view(6000, -1).cumprod(1).bool().flatten()
+    observed = at_risk & (torch.rand(data.rows, generator=generator) < 0.7)
+    data = replace(data, status=status_of(at_risk), observed=observed)
     nuisances = Nuisances(make_problem(data.select(slice(5000)), data.select(slice(5000, None))))
-    cohort, folds = nuisances.held_out()
-    ratios = nuisances.ratios(PLAN, cohort, folds, 0.0, None)[cohort.data.origins(2)]
-    assert ratios.mean(0).tolist() == pytest.approx([1, 1], abs=0.07)
+    windows = Windows(nuisances, PLAN, *nuisances.held_out())
+    assert windows.uncapped_ratios[windows.origins].mean(0).tolist() == pytest.approx([1, 1], abs=0.07)
 
 
 def test_an_origin_does_not_depend_on_later_rows_and_a_stage_ignores_earlier_treatments():
-    data = random_trajectories(patients=1, steps=5)
-    data.treatments[0] = torch.tensor([0, 0, 1, 0, -1])
-    left = replace(data, valid=torch.tensor([[True, True, False, False, False]]))
-    assert left.origins(2).tolist() == [[True, True, False, False, False]]
-    assert PLAN.stage_rows(data, 1).tolist() == [[False, True, False, True, False]]
-    assert PLAN.followed(data)[0, :, -1].tolist() == [False, False, True, False, False]
+    grids = random_grids(patients=1, steps=5) | {"treatments": torch.tensor([[0, 0, 1, 0, -1]])}
+    whole = Cohort.from_grids(**grids)
+    left = Cohort.from_grids(**grids | {"valid": torch.tensor([[True, True, False, False, False]])})
+    assert left.origins(2).tolist() == [True, True, False, False, False]
+    assert PLAN.stage_rows(whole, 1).tolist() == [False, True, False, True, False]
+    assert PLAN.completed(whole).tolist() == [False, False, True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -200,7 +290,7 @@ def test_an_origin_does_not_depend_on_later_rows_and_a_stage_ignores_earlier_tre
 )
 def test_an_impossible_plan_is_refused(steps, message):
     with pytest.raises(InputError, match=message):
-        fit(small_problem(), Plan("bad", steps), LEARNERS["orthogen"])
+        LEARNERS["orthogen"].predictor(Nuisances(small_problem()), Plan("bad", steps))
 
 
 def test_a_non_finite_sample_is_refused():
@@ -211,71 +301,3 @@ def test_a_non_finite_sample_is_refused():
             torch.zeros(2, 3, 1),
             torch.Generator(),
         )
-
-
-@pytest.mark.parametrize(("redraw", "expected"), [(False, 1), (True, 3)])
-def test_pseudo_outcomes_are_redrawn_each_epoch_on_request(redraw, expected, monkeypatch):
-    problem = small_problem(
-        settings=Settings(
-            trainer=TrainerSettings(epochs=3, warm_effort=1), method=MethodSettings(redraw=redraw)
-        )
-    )
-    nuisances, sizes = Nuisances(problem), []
-    successor = nuisances.stage(PLAN, 1, 0)
-    monkeypatch.setattr(
-        successor,
-        "pseudo_outcomes",
-        lambda e, noise, g: sizes.append(noise.shape[1]) or successor.sample(e, noise, g),
-    )
-    nuisances.stage(PLAN, 0, 0)
-    assert sizes.count(problem.settings.method.pool) == expected
-
-
-class Distance(Objective):
-    """The distance of a network's one bias from a goal. Adam nears it by one learning rate a step."""
-
-    rows, total, steps = 1, 1.0, 1
-
-    def __init__(self, goal, patients=1):
-        self.goal, self.patients = goal, torch.arange(patients)
-
-    def loss(self, network, patients, turn):
-        return (network.bias - self.goal).abs().sum()
-
-
-def train_bias(validation, **options):
-    network, epochs = torch.nn.Linear(1, 1), []
-    torch.nn.init.zeros_(network.bias)
-    plain = {
-        "epochs": 20,
-        "min_steps": 0,
-        "learning_rate": 1.0,
-        "schedule": "constant",
-        "optimizer": "adamw",
-        "ema": 0,
-    }
-    module = NetworkModule("bias", network, Distance(100), validation, TrainerSettings(**plain | options))
-    train(module, Runtime(torch.device("cpu"), epochs.append))
-    assert not network.training
-    return round(network.bias.item(), 4), len(epochs)
-
-
-def test_best_weights_patience_warm_up_and_the_best_average():
-    assert train_bias(Distance(3), patience=2) == (3, 5)
-    assert train_bias(Distance(3), patience=2, warmup=6) == (7, 9)
-    assert train_bias(Distance(-1), patience=2) == (0, 2)
-    assert train_bias(Distance(2.2), patience=2, ema=0.5) == (2.125, 5)  # averages 0.5, 1.25, 2.125, 3.06
-
-
-def test_an_empty_or_non_finite_validation_is_an_error():
-    with pytest.raises(InputError, match="No validation patient"):
-        train_bias(Distance(1, patients=0))
-    with pytest.raises(TrainingError, match=r"validation loss .* not finite"):
-        train_bias(Distance(torch.nan))
-
-
-def test_training_ignores_slurm_and_its_stale_checkpoints(monkeypatch, tmp_path):
-    monkeypatch.setenv("SLURM_NTASKS", "4")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "hpc_ckpt_1.ckpt").write_text("stale")
-    assert train_bias(Distance(3), patience=2) == (3, 5)

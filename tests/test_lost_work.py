@@ -47,7 +47,9 @@ def saved(model, tmp_path):
 
 
 def signal_while_training(monkeypatch, number):
-    monkeypatch.setattr(loop.NetworkModule, "_descend", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(
+        "orthogen.training.module.NetworkModule.on_before_backward", lambda *_: signal.raise_signal(number)
+    )
 
 
 @pytest.mark.parametrize(("number", "status", "line"), ENDINGS)
@@ -88,8 +90,8 @@ def test_sigterm_in_the_library_ends_the_process_as_it_would_any_other():
     script = """
 import signal, numpy, orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
-from orthogen.training.loop import NetworkModule
-NetworkModule._descend = lambda *_: signal.raise_signal(signal.SIGTERM)
+from orthogen.training.module import NetworkModule
+NetworkModule.on_before_backward = lambda *_: signal.raise_signal(signal.SIGTERM)
 og.Estimator({"on": [1]}).fit(og.Panel(Clinic().table(200, numpy.random.default_rng(0)), **ROLES))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGTERM
@@ -128,14 +130,14 @@ def test_a_stopped_sweep_leaves_no_workers(tmp_path, number, status, line):
 
 @pytest.mark.parametrize("out", ["study.yaml/model", "x" * 300, "new/" + "x" * 300, "/proc/model"])
 def test_a_folder_that_cannot_be_written_is_found_before_the_fit(study, monkeypatch, capsys, out):
-    monkeypatch.setattr("orthogen.learning.nuisances.train", None)
+    monkeypatch.setattr("orthogen.training.loop.build_trainer", None)
     before = sorted(study.parent.iterdir())
     assert "Cannot write" in failure(capsys, "fit", study, "--out", study.parent / out)
     assert sorted(study.parent.iterdir()) == before
 
 
 def test_a_record_folder_that_cannot_be_written_is_found_before_the_fit(study, monkeypatch, capsys):
-    monkeypatch.setattr("orthogen.learning.nuisances.train", None)
+    monkeypatch.setattr("orthogen.training.loop.build_trainer", None)
     assert "Cannot write" in failure(capsys, "run", *TINY, f"out={study.parent}/run", f"record={study}/rows")
 
 

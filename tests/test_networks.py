@@ -1,27 +1,28 @@
 """Each fast path against a plain version, and the contract that every backbone keeps."""
 
-from dataclasses import replace
-
+import numpy as np
 import pytest
 import torch
 import zuko
-from helpers import random_trajectories, shaken
+from helpers import random_grids, random_trajectories, shaken
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orthogen.data.histories import Histories, Shape
-from orthogen.learning.generators import encode
-from orthogen.learning.problem import build_law
-from orthogen.learning.settings import Settings
+from orthogen.data.cohort import Cohort
+from orthogen.learning.drawing import views
+from orthogen.learning.problem import Blueprint
+from orthogen.learning.settings import Part, Settings
 from orthogen.nn.denoisers import HyperDenoiser
 from orthogen.nn.diffusion import DiffusionSettings
-from orthogen.nn.encoder import CausalBlock, EncoderSettings, HistoryEncoder
 from orthogen.nn.flow import FlowSettings
+from orthogen.nn.gru import GruSettings
 from orthogen.nn.linear import Examples, FixedLinear
 from orthogen.nn.spline import Spline
+from orthogen.nn.transformer import CausalBlock, TransformerSettings
 from orthogen.training.soap import Soap
 
-PAPER_ENCODER = EncoderSettings(30, 3, 20, 0.1, 20, 0, 0)
+PAPER_ENCODER = TransformerSettings(width=30, heads=3, feedforward=20, dropout=0.1, readout=20, local_width=0)
+ENCODERS = {"tuned": TransformerSettings(), "paper": PAPER_ENCODER, "gru": GruSettings(layers=2)}
 PAPER_DIFFUSION = DiffusionSettings("linear", 20, denoiser="hyper", width=8, embedding=4)
 BACKBONES = {"flow": FlowSettings(), "cosine": DiffusionSettings(), "linear": PAPER_DIFFUSION}
 
@@ -31,42 +32,39 @@ def seed():
     torch.manual_seed(0)
 
 
-def truncated(data, steps):
-    parts = ("covariates", "past_outcomes", "treatments", "labels", "valid", "observed")
-    return replace(
-        data, label_steps=data.label_steps[:steps], **{p: getattr(data, p)[:, :steps] for p in parts}
-    )
+def contexts(encoder, cohort, rows):
+    return encoder.read(cohort.histories.batch(rows.numpy().nonzero()[0]))
 
 
-def contexts(encoder, data):
-    return encoder(Histories.of(data).rows(torch.arange(len(data)), torch.ones_like(data.valid))).view(
-        len(data), data.steps, -1
-    )
+@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("uneven", [False, True])
+def test_one_pass_equals_encoding_each_history_alone(name, uneven):
+    grids = random_grids(patients=12, steps=150 if uneven else 7)
+    if uneven:
+        lengths = torch.tensor([3, 150, 1, 0, 9, 2, 40, 3, 3, 5, 1, 4])
+        grids["valid"] = (torch.arange(150) < lengths[:, None]) & (torch.rand(12, 150) > 0.2)
+    cohort = Cohort.from_grids(**grids)
+    encoder = shaken(ENCODERS[name](cohort.shape))
+    rows = np.flatnonzero(cohort.at_risk.numpy())
+    assert (len(cohort.histories.batch(rows).groups) > 1) == uneven
+    alone = torch.cat([encoder.read(cohort.histories.batch(rows[k : k + 1])) for k in range(len(rows))])
+    torch.testing.assert_close(contexts(encoder, cohort, cohort.at_risk), alone, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("settings", [EncoderSettings(), PAPER_ENCODER])
-@pytest.mark.parametrize("gaps", [False, True])
-def test_one_pass_equals_encoding_each_prefix_alone(settings, gaps):
-    data = random_trajectories()
-    data = replace(data, valid=torch.rand(data.valid.shape) > 0.3 * gaps)
-    encoder = shaken(HistoryEncoder(Shape.of(data), settings))
-    whole = contexts(encoder, data)
-    for patient, t in data.valid.nonzero().tolist():
-        alone = contexts(encoder, truncated(data.select(slice(patient, patient + 1)), t + 1))
-        torch.testing.assert_close(whole[patient, t], alone[0, t], atol=1e-5, rtol=1e-4)
-
-
-def test_nothing_after_the_origin_and_nothing_masked_is_read():
-    data, origin = random_trajectories(), 3
-    data.valid[:, 1] = False
-    encoder, changed = shaken(HistoryEncoder(Shape.of(data), EncoderSettings())), random_trajectories()
-    changed.valid[:, [1, 5]] = False
-    changed.covariates[:, [1, 5]] = torch.nan
-    changed.past_outcomes[:, origin + 1 :] += 9
-    changed.treatments[:, origin:] = 1 - changed.treatments[:, origin:].abs()
-    before, after = contexts(encoder, data), contexts(encoder, changed)
-    assert torch.equal(before[:, origin], after[:, origin])
-    assert not torch.allclose(before[:, origin + 1], after[:, origin + 1])
+@pytest.mark.parametrize("name", ENCODERS)
+def test_nothing_after_the_origin_and_nothing_in_a_gap_is_read(name):
+    grids = random_grids()
+    changed = random_grids()
+    grids["valid"][:, 1] = False
+    changed["valid"][:, [1, 5]] = False
+    changed["covariates"][:, [1, 5]] = torch.nan
+    changed["past_outcomes"][:, 4:] += 9
+    changed["treatments"][:, 3:] = 1 - changed["treatments"][:, 3:]
+    cohorts = Cohort.from_grids(**grids), Cohort.from_grids(**changed)
+    encoder = shaken(ENCODERS[name](cohorts[0].shape))
+    before, after = (contexts(encoder, c, c.at(3) | c.at(4) | c.at(6)).view(6, 3, -1) for c in cohorts)
+    torch.testing.assert_close(before[:, 0], after[:, 0], atol=1e-6, rtol=0)
+    assert not torch.allclose(before[:, 1], after[:, 1])
 
 
 def test_the_block_equals_torchs_transformer_layer():
@@ -84,7 +82,7 @@ def test_the_block_equals_torchs_transformer_layer():
     stock.load_state_dict({pairs[k.split(".")[0]] + k.split(".")[1]: v for k, v in ours.state_dict().items()})
     x, index = torch.randn(4, 6, 30), torch.tensor([0, 5, 9, 23])
     expected = stock.eval()(x, torch.ones(6, 6).triu(1).bool()).flatten(0, 1)[index]
-    torch.testing.assert_close(ours(x, torch.ones(4, 6).bool(), index), expected, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(ours(x, index), expected, atol=1e-5, rtol=1e-4)
 
 
 @given(st.integers(2, 12), st.floats(1, 6), st.integers(0, 1000))
@@ -117,13 +115,13 @@ def test_the_hypernetwork_denoiser_equals_one_mlp_per_row(outcomes):
 
 def law_and_row(backbone, outcomes, size=0.1):
     data = random_trajectories(outcomes=outcomes)
-    law = shaken(build_law(Shape.of(data), Settings(), backbone), size)
-    x = Histories.of(data).summary.flatten(0, 1)
+    law = shaken(Blueprint(data.shape, Settings(), backbone).law(Part()), size)
+    x = data.histories.summary
     examples = Examples(
         x, torch.randn(len(x), 50, outcomes) @ (torch.eye(outcomes) + 0.4), torch.ones(len(x))
     )
     law.start(examples, examples)
-    return law, encode(law, Histories.of(data), data.valid)[:3]
+    return law, views(law, data.histories, data.at_risk)[:3]
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -191,7 +189,7 @@ def test_the_linear_start_recovers_sparse_coefficients_and_the_noise():
 
 def test_soap_without_matrices_is_adam():
     ours, theirs, target = torch.zeros(5), torch.zeros(5), torch.randn(5)
-    optimizers = Soap(ours, torch.ones(5), []), torch.optim.Adam([theirs], betas=(0.9, 0.97))
+    optimizers = Soap([{"params": [ours], "lr": 0.05}]), torch.optim.Adam([theirs], betas=(0.9, 0.97))
     for _ in range(30):
         for weight, optimizer in zip((ours, theirs), optimizers, strict=True):
             weight.grad, optimizer.param_groups[0]["lr"] = weight - target, 0.05
@@ -202,12 +200,12 @@ def test_soap_without_matrices_is_adam():
 def test_soap_solves_an_ill_conditioned_regression_better_than_adam():
     x = torch.randn(200, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8))[0]
     y, losses = x @ torch.randn(8, 4), []
-    for matrices in ([(0, 8, 4)], []):
-        flat = torch.zeros(32)
-        optimizer = Soap(flat, torch.ones(32), matrices)
+    for precondition in (True, False):
+        weight = torch.zeros(8, 4)
+        optimizer = Soap([{"params": [weight], "lr": 0.1, "precondition": precondition}])
         for step in range(150):
-            flat.grad = (x.T @ (x @ flat.view(8, 4) - y)).flatten()
+            weight.grad = x.T @ (x @ weight - y)
             optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 150)
             optimizer.step()
-        losses.append((x @ flat.view(8, 4) - y).square().mean())
+        losses.append((x @ weight - y).square().mean())
     assert losses[0] < losses[1] / 2

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import as_grid
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,13 +16,23 @@ from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
 
 TABLE = Clinic(confounding=0.5, steps=4).table(120, np.random.default_rng(0)).round(2)
-TENSORS = ("covariates", "past_outcomes", "treatments", "labels", "valid", "observed", "label_steps")
+TENSORS = (
+    "covariates",
+    "past_outcomes",
+    "treatments",
+    "labels",
+    "status",
+    "patient",
+    "step",
+    "observed",
+    "label_steps",
+)
 
 
 def encoded(table, **changes):
     panel = og.Panel(table, **ROLES | changes)
     encoding = Encoding.fit(panel, np.ones(len(panel), bool))
-    return encoding, encoding.encode(panel.records, panel.timing.steps)
+    return encoding, encoding.encode(encoding.timeline(panel.records))
 
 
 def assert_same(table, reference=TABLE, **changes):
@@ -118,16 +129,18 @@ def test_every_kind_of_time_gives_the_same_steps(times, options):
 
 def test_a_skipped_time_is_a_gap_and_a_blank_treatment_stays_unknown():
     _, data = encoded(with_cell("drug", None, row=5).drop(index=2))
-    assert data.valid[0].tolist() == [True, True, False, True]
-    assert data.treatments[0, 2] == data.treatments[1, 1] == -1
+    assert as_grid(data, data.at_risk)[0].tolist() == [True, True, False, True]
+    treatments = as_grid(data, data.treatments, -1)
+    assert treatments[0, 2] == treatments[1, 1] == -1
 
 
 def test_a_blank_is_filled_from_the_past_flagged_and_never_a_label():
     table = with_cell("y", None, row=6, table=with_cell("severity", None, row=4))
     encoding, data = encoded(table)
     assert encoding.feature_names == ["y", "severity", "frail", "y missing", "severity missing"]
-    assert data.covariates[1, 0, [0, 3]].tolist() == [0, 1]
-    assert data.past_outcomes[1, 2] == data.past_outcomes[1, 1] and data.observed[1].tolist() == [
+    assert as_grid(data, data.covariates)[1, 0, [0, 3]].tolist() == [0, 1]
+    assert data.past_outcomes[6] == data.past_outcomes[5]
+    assert as_grid(data, data.observed)[1].tolist() == [
         False,
         True,
         False,
@@ -144,7 +157,7 @@ def test_text_constant_and_wild_columns_become_tame_numbers():
     encoding, data = encoded(table, covariates=["severity", "ward", "constant", "rare"])
     assert encoding.covariates[3].centre == 0
     assert encoding.covariates[1].levels == ["Ward", "icu"]
-    assert data.covariates.abs().max() < 40 and 0.8 < data.covariates[2:, :, 0].std() < 1.3
+    assert data.covariates.abs().max() < 40 and 0.8 < data.covariates[data.patient >= 2, 0].std() < 1.3
     assert not data.covariates[..., 3:5].any()
 
 
@@ -152,8 +165,8 @@ def test_text_constant_and_wild_columns_become_tame_numbers():
 def test_a_final_outcome_is_never_history_and_has_one_origin(repeated):
     last = TABLE.groupby("patient")["y"].transform("last")
     _, data = encoded(TABLE.assign(y=last.where(repeated | (TABLE["hour"] == 3))))
-    assert data.past_outcomes.shape[2] == 0 and data.origin_steps(2).tolist() == [False, True, False, False]
-    assert not data.labels[:, :3].any()
+    assert data.shape.past_outcomes == 0 and data.origin_steps(2).tolist() == [False, True, False, False]
+    assert not data.labels[data.step < 3].any()
 
 
 def test_follow_up_drops_later_rows():
@@ -233,7 +246,7 @@ def test_a_separator_that_could_mean_thousands_is_never_guessed():
 
 def assigned(rule, table=TABLE, **changes):
     encoding, data = encoded(table, **changes)
-    codes = resolve_plan("p", [rule], encoding).assigned(data, 0)
+    codes = resolve_plan("p", [rule], encoding.vocabulary).assigned(data, 0)
     return np.array(encoding.levels)[codes.flatten().numpy()]
 
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orthogen.benchmarks.bias import block_biases, log_slope
-from orthogen.learning.weights import LEARNERS, cumulative_ratios
+from orthogen.learning.weights import LEARNERS
+from orthogen.plans.ratios import cumulative_ratios
 
 PLAN = (1, 0, 1)
 TAU = len(PLAN)

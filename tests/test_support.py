@@ -125,8 +125,8 @@ def test_smooth_confounding_is_no_barrier(seed, slope, patients):
     table["A"] = 1 * (np.random.default_rng(seed + 1).random(len(table)) < expit(slope * table["L"]))
     design = quick_estimator(ONE_STEP).check(plain_panel(table, covariates=["L", "M"]))
     for plan in design.plans.values():
-        barriers = find_barriers(plan, design.data, design.encoding)
-        assert sum(barrier.covers(design.data).float().mean() for barrier in barriers) < 0.02
+        barriers = find_barriers(plan, design.cohort, design.encoding)
+        assert sum(barrier.covers(design.cohort).float().mean() for barrier in barriers) < 0.02
 
 
 def test_every_printed_estimate_shows_its_own_followers(model, clinic_table):

@@ -14,7 +14,7 @@ from helpers import ROOT, TINY, command, failure
 
 from orthogen.experiment.results import read_results, write_result
 from orthogen.paper import reproduce
-from orthogen.paper.grid import Sweep
+from orthogen.paper.grid import Sweep, other_scores
 from orthogen.paper.rankings import ranking
 
 RUN = [sys.executable, str(ROOT / "run.py"), "-m", *TINY]
@@ -107,17 +107,9 @@ def test_the_search_ranks_candidates_by_their_mean_validation_loss(tmp_path):
 
 
 def fake_row(folder, job, score, **changes):
-    row = {
-        "format": 1,
-        **job.names,
-        "tau": job.tau,
-        "seed": job.seed,
-        "key": job.key,
-        "data": "simulated",
-        "floor": 0.001,
-        "method_version": 1,
-    }
-    row |= {"scores": {learner.name: score for learner in job.learners}, "settings": job.described}
+    row = {"format": 2, **job.names, "tau": job.tau, "seed": job.seed, "data": "simulated", "floor": 0.001}
+    row |= {"task": "replicate", "metric": "w2_squared", "label": "", "finished": "", "method_version": 1}
+    row |= {"scores": {method.name: score for method in job.methods}, "settings": job.described}
     write_result(folder / "tables" / f"{job.title}{score}.json", row | changes)
 
 
@@ -133,6 +125,8 @@ def test_tables_hold_standard_rows_only_and_show_what_is_missing(tmp_path):
     assert "| dm | orthogen | published | 0.45 ± 0.05 (5) |" in text and "a different cohort" in text
     assert r"2.0000 $\pm$ 1.4142 (2)" in (tmp_path / "table3.tex").read_text()
     assert pd.read_csv(tmp_path / "table3.csv").query("source == 'floor' and tau == 2")["mean"].item() == 0.1
+    others = pd.read_csv(tmp_path / "other_settings.csv")
+    assert set(others["mean"]) == {9.0} and set(others["corrupt.label_shift"]) == {1}
 
 
 def test_reproduce_says_what_is_left_and_goes_on_without_icu_data(tmp_path, capsys, monkeypatch):
@@ -157,12 +151,13 @@ def test_reproduce_says_what_is_left_and_goes_on_without_icu_data(tmp_path, caps
 
 def test_the_committed_rows_belong_to_todays_recipes():
     rows = read_results(ROOT / "results" / "tables")
-    sweeps = {(row["recipe"], row["dataset"]) for row in rows}
-    keys = {job.key for recipe, dataset in sweeps for job in Sweep(recipe, dataset, range(1, 6)).jobs()}
-    assert rows and all(row["key"] in keys and row["commit"] and row["hardware"] for row in rows)
+    assert rows and all(row["commit"] and row["hardware"] for row in rows)
+    others, differing = other_scores(rows)
+    assert {(line["recipe"], line["learner"]) for line in others} <= {("paper", "iptw"), ("paper", "naive")}
+    assert set(differing) <= {"method.self_normalise", "method.skip_unweighted"}
 
 
 def test_a_row_from_a_newer_release_is_refused(tmp_path):
-    (tmp_path / "row.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "row.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(ValueError, match="newer OrthoGen"):
         read_results(tmp_path)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import plain_panel, plain_table, quick_estimator
+from helpers import plain_panel, plain_table, quick_estimator, readings
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,7 +76,7 @@ def test_labels_keep_their_side_of_every_recorded_value(unit, centre, floor, see
     rng = np.random.default_rng(seed)
     units = (centre + 6 * rng.standard_normal((200, 3))).round()
     units = np.maximum(units, centre) if floor else units
-    outcome = Outcome.fit("y", units * unit)
+    outcome = Outcome.fit("y", readings(units * unit))
     labels = outcome.encode(units * unit, rng)
     assert outcome.resolution == unit
     assert np.allclose(outcome.restore(labels) / unit, units, rtol=0, atol=1e-6)
@@ -88,7 +88,7 @@ def test_labels_keep_their_side_of_every_recorded_value(unit, centre, floor, see
 @given(st.integers(0, 1000), st.sampled_from([60, 600, 3000]), st.sampled_from([1, 2, 3, 15]))
 def test_a_smooth_outcome_has_no_spikes(seed, patients, decimals):
     values = np.random.default_rng(seed).normal(60, 5, (patients, 3)).round(decimals)
-    outcome = Outcome.fit("y", values)
+    outcome = Outcome.fit("y", readings(values))
     assert (outcome.spikes, outcome.knots) == ([], [])
     assert outcome.resolution == (0 if decimals == 15 else 10.0**-decimals)
 

@@ -19,7 +19,7 @@ def test_a_static_value_counts_on_whichever_row_it_is_written(seed, follow_up, a
     table = SMALL.assign(U=np.where(SMALL["U"] > 0, "high", "low")) if as_text else SMALL
     row = np.random.default_rng(seed).integers(4, size=100)[table["id"]]
     once, everywhere = (
-        Design.of(plain_panel(t, static=["U"], follow_up=follow_up), {"on": ["1"]}, 0).data.covariates
+        Design.of(plain_panel(t, static=["U"], follow_up=follow_up), {"on": ["1"]}, 0).cohort.covariates
         for t in (table.assign(U=table["U"].where(table["t"] == row)), table)
     )
     assert once.equal(everywhere)
@@ -94,7 +94,7 @@ def test_a_rule_compares_the_number_that_was_written():
     table = SMALL.assign(L=(3.8 + SMALL["L"] / 10).round(1))
     plans = {"p": ["1 if L < 3.8 or L - 3.8 >= 0.1 else 0"]}
     design = Design.of(plain_panel(table.astype({"L": np.float32})), plans, 0)
-    codes = design.plans["p"].assigned(design.data, 0)[:, :4].flatten()
+    codes = design.plans["p"].assigned(design.cohort, 0)[design.cohort.step < 4]
     assert ((np.array(design.encoding.levels)[codes] == "1") == (table["L"] != 3.8)).all()
 
 

@@ -73,8 +73,13 @@ def test_no_local_path_is_uploaded(server, tmp_path):
 
 def test_error_reports_are_off_before_wandb_starts(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "true")
-    monkeypatch.setattr(wandb, "init", lambda **options: wandb.env.error_reporting_enabled())
-    assert WandbLogger(tmp_path, "title", {}).run is False
+
+    def init(**options):
+        raise RuntimeError(f"reporting is {wandb.env.error_reporting_enabled()}")
+
+    monkeypatch.setattr(wandb, "init", init)
+    with pytest.raises(RuntimeError, match="reporting is False"):
+        WandbLogger(tmp_path, "title")
 
 
 def test_a_path_under_any_key_is_left_out_of_the_settings():

@@ -1,4 +1,8 @@
 # Table 5.
+defaults:
+  - tuned
+  - _self_
+
 width: 30
 heads: 3
 feedforward: 20

@@ -1,1 +1,3 @@
-# The defaults of EncoderSettings.
+# The defaults of TransformerSettings.
+defaults:
+  - /schema/transformer@_here_

@@ -1,1 +1,1 @@
-_target_: orthogen.experiment.loggers.CsvLogger
+_target_: pytorch_lightning.loggers.CSVLogger

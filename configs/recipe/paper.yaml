@@ -1,13 +1,7 @@
 # @package _global_
 # Appendix G as published. docs/reproduction.md lists what it leaves open.
-method:
-  folds: 1
-  location_scale: false
-  warm_start: false
-  draws: 16
-  pool: 64
-  validation_draws: 8
-  redraw: false  # true restores the paper's redrawing in every epoch
-  propensity_floor: 0.03
-  ratio_cap: 20
-  score_floor: null
+# Its family chooses the method's settings, and Table 7's by backbone and by data set.
+defaults:
+  - override /encoder: paper
+  - override /trainer: paper
+  - override /recipe/family: paper

@@ -1,2 +1,2 @@
 # @package _global_
-# The defaults of MethodSettings and of each backbone's settings.
+# Changes nothing: every group's default is tuned.

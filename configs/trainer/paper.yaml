@@ -2,7 +2,9 @@
 epochs: 100
 min_steps: 0
 batch_size: 64
+single_rows: false  # true draws a batch's rows one by one, at several times the cost
 learning_rate: 1e-3
+backbone_rate: 1
 weight_decay: 1e-4
 gate_decay: 0
 optimizer: adam

@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -68,6 +70,13 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--overwrite", action="store_true", help="replace the file named by --out")
 
     commands.add_parser("run", help="run a benchmark experiment; takes Hydra's arguments", add_help=False)
+
+    table = commands.add_parser("table", help="tabulate runs and sweeps by the keys that varied")
+    table.add_argument("folders", type=Path, nargs="+", help="each an out= or a record= folder")
+    table.add_argument("--out", type=Path, help="the files' name without its ending; by default FOLDER/table")
+    rivals = table.add_mutually_exclusive_group()
+    rivals.add_argument("--beside", type=Path, help="a folder of rows to compare with; by default OrthoGen's")
+    rivals.add_argument("--alone", action="store_true", help="compare with no other rows")
     return root
 
 
@@ -77,21 +86,36 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def dispatch(arguments: list[str]) -> None:
-    if arguments[:1] == ["run"]:
-        from orthogen.experiment.main import main as run
-
-        sys.argv[1:] = arguments[1:]
-        return run()
-    options = parser().parse_args(arguments)
-    from orthogen import commands  # after parsing, so that --help need not wait for torch
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        getattr(commands, options.command)(options)
+        perform(arguments)
     except OrthoGenError as error:
         sys.exit(f"Error: {error}")
     except BrokenPipeError:
         sys.stderr.close()
     except OSError as error:
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror}.")
+
+
+def perform(arguments: list[str]) -> None:
+    """Each product is imported only when it is asked for, so that --help need not wait for torch."""
+    if arguments[:1] == ["-sc"]:  # Hydra's tab completion calls the bare command
+        line = os.environ.get("COMP_LINE", "")
+        if not re.match(r"\S+\s+run\s", line):
+            return None
+        os.environ["COMP_LINE"] = re.sub(r"\s+run\s", " ", line, count=1)
+        arguments = ["run", *arguments]
+    if arguments[:1] == ["run"]:
+        from orthogen.experiment.main import main as run
+
+        sys.argv[1:] = arguments[1:]
+        return run()
+    options = parser().parse_args(arguments)
+    if options.command == "table":
+        from orthogen.experiment.main import table
+
+        return table(options)
+    from orthogen.app import commands
+
+    getattr(commands, options.command)(options)

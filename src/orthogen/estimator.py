@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from numbers import Integral
 from os import PathLike
@@ -16,27 +16,30 @@ from orthogen.errors import InputError
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.evidence import study_windows
 from orthogen.inference.fitted import FittedModel
-from orthogen.inference.fitting import Request, Thresholds, fit_study
-from orthogen.inference.patients import predict_patients, saved_support
+from orthogen.inference.fitting import fit_study
+from orthogen.inference.patients import predict_patients
 from orthogen.inference.population import At, Population
 from orthogen.inference.prediction import Prediction
+from orthogen.inference.request import Request, Thresholds
 from orthogen.inference.standing import choose_among
 from orthogen.inference.survey import Survey
-from orthogen.learning.problem import Runtime, choose_device, torch_threads
+from orthogen.learning.catalogue import BACKBONES, ENCODERS, choose_factory, choose_method
+from orthogen.learning.method import Method
 from orthogen.learning.settings import Settings
-from orthogen.learning.weights import LEARNERS
-from orthogen.nn.diffusion import DiffusionSettings
-from orthogen.nn.flow import FlowSettings
+from orthogen.nn.backbone import BackboneFactory
+from orthogen.nn.encoder import EncoderFactory
 from orthogen.plans.rules import written_plans
+from orthogen.storage.conversion import from_saved, to_saved
 from orthogen.storage.folder import read_folder, write_folder
 from orthogen.tables.design import Design
 from orthogen.tables.outcomes import choose_outcome, choose_threshold
 from orthogen.tables.panel import Panel
+from orthogen.tables.placement import Source
 from orthogen.tables.query import Query, Reading
-from orthogen.tables.records import Source
+from orthogen.training.devices import choose_device, torch_threads
 from orthogen.training.progress import show_progress
+from orthogen.training.runtime import Runtime
 
-BACKBONES = {"nf": FlowSettings, "dm": DiffusionSettings}
 QUIET_SECONDS = 5.0
 
 
@@ -51,9 +54,10 @@ class Estimator:
 
     Args:
         plans: Each plan's steps, as treatment levels or rules such as "1 if dbp < 50 else 0".
-        learner: `orthogen`, `pi`, `ra`, `iptw` or `naive`.
-        backbone: `nf` or `dm`, or the settings of one.
+        learner: `orthogen`, `pi`, `ra`, `iptw` or `naive`; or a `Learner` or `Method` of your own.
+        backbone: `nf` or `dm`; or your own `Backbone` class, or a partial of it.
         seed: Fixes the split, the training and the draws.
+        encoder: `transformer`, the default, or `gru`; or your own `Encoder` class, or a partial of it.
         thresholds: Values whose population risks a saved model should keep; by outcome if a mapping.
         at: The decision time of population answers and reports, unless they name another. By default,
             the first at which the plans can start.
@@ -67,10 +71,11 @@ class Estimator:
     def __init__(
         self,
         plans: Mapping[str, Sequence[Any]],
-        learner: str = "orthogen",
-        backbone: str | FlowSettings | DiffusionSettings = "nf",
+        learner: str | Method | type[Method] = "orthogen",
+        backbone: str | BackboneFactory = "nf",
         seed: int = 0,
         *,
+        encoder: str | EncoderFactory | None = None,
         thresholds: Thresholds = (),
         at: float | None = None,
         among: str = "everyone",
@@ -79,30 +84,29 @@ class Estimator:
         device: str = "auto",
         progress: bool = True,
     ) -> None:
-        if learner not in LEARNERS:
-            raise InputError(f"learner must be one of {', '.join(LEARNERS)}, not {learner!r}.")
-        if isinstance(backbone, str) and backbone in BACKBONES:
-            backbone = BACKBONES[backbone]()
-        if not isinstance(backbone, FlowSettings | DiffusionSettings):
-            raise InputError(f"backbone must be one of {', '.join(BACKBONES)}, not {backbone!r}.")
+        method = choose_method(learner)
+        backbone = choose_factory("backbone", backbone, BACKBONES)
         settings = deepcopy(settings) or Settings()
+        if encoder is not None:
+            settings.encoder = deepcopy(choose_factory("encoder", encoder, ENCODERS))
         if settings.method.folds < 2:
             raise InputError("An Estimator always cross-fits, so method.folds must be at least 2.")
-        seed = whole_number("seed", seed, 0)
         self._request = Request(
-            written_plans(plans),
-            learner,
-            replace(backbone),
-            settings,
-            seed,
-            thresholds,
-            at,
-            compare,
-            choose_among(among),
+            plans=written_plans(plans),
+            method=method,
+            backbone=deepcopy(backbone),
+            settings=settings,
+            seed=whole_number("seed", seed, 0),
+            thresholds=thresholds,
+            at=at,
+            compare=compare,
+            among=choose_among(among),
         )
-        self._device, self._progress = choose_device(device), progress
+        self._device = choose_device(device)
+        self._progress = progress
         self._model: FittedModel | None = None
         self._design: Design | None = None
+        self._checked: tuple[Panel, Design] | None = None
         self._recognised: tuple[Panel, Design] | None = None
 
     @property
@@ -120,6 +124,7 @@ class Estimator:
         """Raises every problem that would stop `fit` or leave a plan without followers, and fits nothing."""
         design = self._request.design(panel)
         self._request.require_followers(design)
+        self._checked = panel, design
         return design
 
     def decisions(self, design: Design) -> dict[str, int]:
@@ -127,8 +132,12 @@ class Estimator:
         return self._request.decisions(design)
 
     def fit(self, panel: Panel) -> "Estimator":
+        checked = self._checked
+        design = checked[1] if checked and checked[0] is panel else self._request.design(panel)
         with torch_threads(1), show_progress(self._progress, QUIET_SECONDS) as listen:
-            self._model, self._design = fit_study(self._request, panel, Runtime(self._device, listen))
+            self._model = fit_study(self._request, panel, design, Runtime(self._device, listen))
+        self._design = design
+        self._checked = None
         self._recognised = None
         return self
 
@@ -161,11 +170,13 @@ class Estimator:
             entry: With dates, the column that says when each patient entered; by default the panel's.
             whole_history: With dates, states that each patient's first row is their entry.
         """
-        model, plan, draws = self.fitted, self._plan(plan), whole_number("draws", draws, 1)
+        model = self.fitted
+        plan = self._plan(plan)
+        draws = whole_number("draws", draws, 1)
         query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
-        seed = model.seed if seed is None else whole_number("seed", seed, 0)
+        seed = model.request.seed if seed is None else whole_number("seed", seed, 0)
         with torch_threads(1):
-            return predict_patients(model, query, plan, draws, seed, force, self._device)
+            return predict_patients(model, query, plan, draws, seed, force)
 
     def average(
         self,
@@ -255,11 +266,11 @@ class Estimator:
         return pd.DataFrame(rows, pd.Index(list(scores), name="learner"), columns) * outcomes[j].scale
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
-        write_folder(Path(folder), self.fitted, overwrite)
+        write_folder(Path(folder), to_saved(self.fitted), overwrite)
 
     def __repr__(self) -> str:
         state = "not fitted" if self._model is None else "fitted"
-        return f"Estimator(plans={list(self.plans)}, learner='{self._request.learner}', {state})"
+        return f"Estimator(plans={list(self.plans)}, learner='{self._request.method.name}', {state})"
 
     def _plan(self, name: object) -> str:
         if str(name) not in self.fitted.plans:
@@ -267,45 +278,49 @@ class Estimator:
         return str(name)
 
     def _at(self, at: At) -> At:
-        return self.fitted.question_time if at is None else at
+        return self._request.at if at is None else at
 
     def _population(self, panel: Panel | None, among: str | None) -> Population:
         design = self._design if panel is None else self._recognise(panel)
         survey = None if design is None else partial(self._survey, design)
-        return Population(self.fitted, choose_among(self.fitted.among if among is None else among), survey)
+        return Population(self.fitted, choose_among(self._request.among if among is None else among), survey)
 
     def _recognise(self, panel: Panel) -> Design:
         """Remembers the last panel, since a report asks with the same one many times."""
         if self._recognised is None or self._recognised[0] is not panel:
             model = self.fitted
             design = Design.recognised(
-                panel, self._request.plans, model.seed, model.encoding, model.fingerprint
+                panel, self._request.plans, self._request.seed, model.encoding, model.fingerprint
             )
             self._recognised = panel, design
         return self._recognised[1]
 
     def _survey(self, design: Design) -> Survey:
         model = self.fitted
-        runtime = Runtime(self._device, remember=lambda title, fit: model.networks[title])
-        windows = study_windows(design, self._request.nuisances(design, runtime))
-        return Survey(windows, {plan: saved_support(model, plan, self._device) for plan in model.plans})
+        windows = study_windows(design, model.nuisances(design, Runtime(self._device)))
+        supports = {name: plan.support for name, plan in model.plans.items()}
+        return Survey(windows, model.encoding.outcomes, supports)
 
 
-def load(folder: str | PathLike[str], device: str = "auto") -> Estimator:
-    """Opens a saved model. It gives the same draws as the one that was saved."""
-    model = read_folder(Path(folder), FittedModel)
-    estimator = Estimator(
-        {name: plan.steps for name, plan in model.plans.items()},
-        model.learner,
-        model.backbone,
-        model.seed,
-        thresholds={
-            y.name: named for y, named in zip(model.encoding.outcomes, model.thresholds, strict=True)
-        },
-        at=model.question_time,
-        among=model.among,
-        settings=model.settings,
-        device=device,
-    )
+def load(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[Any] = ()) -> Estimator:
+    """Opens a saved model. It runs no code that the folder names.
+
+    Args:
+        folder: Where `Estimator.save` wrote it.
+        device: `auto` takes a GPU when there is one.
+        parts: Your own classes that it was fitted with: an encoder, a backbone or a whole method.
+
+    Returns:
+        A fitted `Estimator`, which gives the same draws as the one that was saved.
+
+    Example:
+        >>> model.save("model")
+        >>> og.load("model").average("on") == model.average("on")
+        True
+    """
+    own = parts if isinstance(parts, Sequence) else [parts]
+    model = from_saved(read_folder(Path(folder)), own, choose_device(device))
+    estimator = Estimator(model.request.plans, device=device)
+    estimator._request = model.request
     estimator._model = model
     return estimator

@@ -15,8 +15,8 @@ from orthogen.estimator import Estimator
 from orthogen.inference.population import At
 from orthogen.tables.outcomes import choose_outcome
 from orthogen.tables.panel import Panel
+from orthogen.tables.placement import Source, column, load, read_ids
 from orthogen.tables.query import Query, Reading
-from orthogen.tables.records import Source, column, load, read_ids
 
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 FEATURES_SHOWN = 12
@@ -59,10 +59,13 @@ def patient(
     figure = new_figure((8.5, 4))
     history, law = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
     records = Query.of(table, encoding, at, reading).records
-    times = [encoding.timing.clock.time(row) for row in range(records.exists.shape[1])]
-    history.plot(times, records.values[name][0], "o-", color="black", markersize=4)
+    times = [encoding.timing.clock.time(tick) for tick in range(records.tick.max() + 1)]
+    outcomes, treatments = (
+        records.layout.grid(records.values[n], len(times), np.nan)[0] for n in (name, roles.treatment)
+    )
+    history.plot(times, outcomes, "o-", color="black", markersize=4)
     levels = records.labels[roles.treatment]
-    for time, code in zip(times, records.values[roles.treatment][0], strict=True):
+    for time, code in zip(times, treatments, strict=True):
         if not np.isnan(code):
             history.text(
                 time,

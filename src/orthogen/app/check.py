@@ -7,14 +7,13 @@ from torch import Tensor
 
 from orthogen.diagnostics.audit import DROPOUT_NOTE, Audit
 from orthogen.diagnostics.barriers import behind, find_barriers
+from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
 from orthogen.estimator import Estimator
-from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
 from orthogen.plans.plan import Plan
+from orthogen.plans.rules import rules_of
 from orthogen.tables.design import Design
 from orthogen.tables.panel import Panel
-from orthogen.tables.starts import rules_of
-from orthogen.tables.timing import aligned
 
 
 def section(title: str, entries: Mapping[str, object]) -> str:
@@ -46,10 +45,10 @@ def check_study(estimator: Estimator, panel: Panel) -> str:
 
 
 def reaching(plan: Plan, design: Design, step: int, stage: int) -> Tensor:
-    """The patients who follow the plan from `step` until its `stage` is due, (N,)."""
-    if stage == 0:
-        return plan.origins(design.data)[:, step]
-    return plan.followed(design.data)[:, step, stage - 1]
+    """The rows at which `stage` is due, of the patients who have followed the plan from `step`."""
+    cohort = design.cohort
+    origins = plan.origins(cohort) if stage == 0 else plan.followed(cohort)[:, stage - 1]
+    return cohort.ahead(origins & cohort.at(step), -stage)
 
 
 def at_decision(design: Design, plan: Plan, step: int) -> dict[str, object]:
@@ -60,11 +59,11 @@ def at_decision(design: Design, plan: Plan, step: int) -> dict[str, object]:
         "outcome": f"{clock} {timing.outcome_time(step, plan.tau)}",
         "patients then": int(reaching(plan, design, step, 0).sum()),
         "patients who follow, by step": ", ".join(
-            map(str, plan.followed(design.data)[:, step].sum(0).tolist())
+            map(str, design.cohort.by_step(plan.followed(design.cohort))[step].tolist())
         ),
     }
     for stage, rule in rules_of(plan):
-        assigned = rule(design.data)[reaching(plan, design, step, stage), step + stage].numpy()
+        assigned = rule(design.cohort)[reaching(plan, design, step, stage)].numpy()
         shares = {level: np.mean(assigned == code) for code, level in enumerate(design.encoding.levels)}
         given = ", ".join(f"{level} to {share:.1%}" for level, share in sorted(shares.items()) if share)
         entries[f"the rule of step {stage + 1} gives"] = f"{given}, of the {len(assigned)} who come to it"
@@ -80,9 +79,9 @@ def foreseen(design: Design, plan: Plan, step: int) -> list[str]:
             f"Only {followers} patients follow plan '{plan.name}', and an answer needs an effective "
             f"{LEAST_EFFECTIVE_PATIENTS}. Try a shorter plan."
         )
-    barriers = find_barriers(plan, design.data, design.encoding)
+    barriers = find_barriers(plan, design.cohort, design.encoding)
     for stage in range(plan.tau):
-        barred = behind(barriers, stage, design.data)[reaching(plan, design, step, stage), step + stage]
+        barred = behind(barriers, stage, design.cohort)[reaching(plan, design, step, stage)]
         if (share := float(barred.float().mean())) > MOST_UNSUPPORTED:
             who = " or ".join(barrier.text for barrier in barriers if barrier.stage == stage)
             found.append(
@@ -93,19 +92,22 @@ def foreseen(design: Design, plan: Plan, step: int) -> list[str]:
 
 
 def timeline(panel: Panel, design: Design, plan: Plan, origin: int) -> list[str]:
-    """One follower's window in words, to show how the timing was read. It holds patient data."""
+    """One follower's window in words, to show how the timing was read. It holds patient cohort."""
     roles = panel.roles
     timing = panel.timing
-    patient = int(reaching(plan, design, origin, plan.tau).int().argmax())
+    patient = design.cohort.patient[reaching(plan, design, origin, plan.tau)][:1].numpy()
+    own = design.encoding.timeline(panel.records.select(patient))
 
     def shown(name: str, step: int) -> str:
-        value = aligned(panel.records, roles, timing, name, design.data.steps)[patient, step]
+        value = own.known(name)[own.layout.step == step][0]
         labels = panel.records.labels.get(name)
         text = "blank" if np.isnan(value) else labels[int(value)] if labels else f"{value:.6g}"
         return f"{name} = {text} ({roles.time} {timing.decision_time(step - roles.is_after(name))})"
 
     history = [feature.name for feature in design.encoding.features if feature.name not in roles.static]
-    lines = [f"Patient '{panel.records.ids[patient]}', plan '{plan.name}', at={timing.decision_time(origin)}"]
+    lines = [
+        f"Patient '{panel.records.ids[patient[0]]}', plan '{plan.name}', at={timing.decision_time(origin)}"
+    ]
     for step in range(origin, origin + plan.tau):
         known = [shown(name, step) for name in history if timing.first_row + step >= roles.is_after(name)]
         lines += [

@@ -1,6 +1,5 @@
 """What each analyst's command does, once its arguments are parsed."""
 
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -18,9 +17,8 @@ from orthogen.estimator import Estimator, load
 from orthogen.inference.prediction import Prediction
 from orthogen.storage.folder import REPORT, model_files, require_free
 from orthogen.system.files import require_no_input, require_writable, write_text
+from orthogen.system.spreadsheets import as_csv
 from orthogen.tables.outcomes import choose_outcome
-
-FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def example(options: Namespace) -> None:
@@ -71,12 +69,6 @@ def prediction_table(
     return pd.DataFrame(columns).reset_index(allow_duplicates=True)
 
 
-def as_text(cell: object) -> object:
-    """Stops a spreadsheet from running a user's text as a formula."""
-    risky = isinstance(cell, str) and FORMULA_START.match(cell) and not re.fullmatch(r"-[\d.]+", cell)
-    return f"'{cell}" if risky else cell
-
-
 def require_output(path: Path, overwrite: bool, inputs: list[Path]) -> None:
     require_writable(path)
     if path.is_file() and not overwrite:
@@ -94,8 +86,8 @@ def predict(options: Namespace) -> None:
             options.table, plan, options.draws, options.at, force=options.force, **reading
         )
         tables.append(prediction_table(prediction, thresholds(options, model), options.quantiles))
-    table = pd.concat(tables, ignore_index=True).map(as_text).rename(columns=as_text)
-    text = table.to_csv(index=False, float_format="%.10g", lineterminator="\n")
+    table = pd.concat(tables, ignore_index=True)
+    text = as_csv(table, digits=10)
     if options.out is None:
         sys.stdout.write(text)
     else:

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from orthogen.app.clinics import Clinic
-from orthogen.benchmarks.physionet import COVARIATES, hourly_table
 from orthogen.errors import InputError
+from orthogen.readers.physionet import COVARIATES, hourly_table
 from orthogen.system.files import write_text
 
 NEW_PATIENTS = 10

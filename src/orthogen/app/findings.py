@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.estimator import Estimator
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.standing import EVERYONE, Standing
-from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
 
 SOUND_MEAN_RATIO = (0.8, 1.25)
 MOST_CLIPPED = 0.2
@@ -15,7 +15,8 @@ MOST_IMBALANCE = 0.2
 def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, int, int]]:
     """By previous treatment: the patients at the answer's decision, and those who follow from it."""
     encoding = model.fitted.encoding
-    patients, followers = model.fitted.plans[plan].counts[:, encoding.timing.step_of(answer.decision_time)]
+    counts = model.fitted.plans[plan].support.counts
+    patients, followers = counts[:, encoding.timing.step_of(answer.decision_time)]
     levels = [*encoding.levels, "none recorded"]
     return sorted((levels[k], int(patients[k]), int(followers[k])) for k in np.flatnonzero(patients))
 

@@ -17,15 +17,26 @@ from orthogen.diagnostics.audit import DROPOUT_NOTE
 from orthogen.diagnostics.calibration import LEVELS
 from orthogen.estimator import Estimator
 from orthogen.inference.estimate import Estimate
+from orthogen.inference.fitted import FittedModel
 from orthogen.inference.standing import EVERYONE, SUPPORTED
+from orthogen.learning.parts import TARGET, class_name, describe, is_built_in
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
+
+FAMILIAR_NAMES = {
+    "FlowSettings": "flow",
+    "DiffusionSettings": "diffusion",
+    "TransformerSettings": "transformer",
+    "GruSettings": "GRU",
+}
 
 
 @dataclass(frozen=True)
 class Question:
-    """Attributes:
-    risks: By outcome, ("below" or "above", value). By default, below each threshold named in the fit.
+    """What a report should answer. See `Estimator.average`.
+
+    Attributes:
+        risks: By outcome, ("below" or "above", value). By default, below each threshold named in the fit.
     """
 
     at: float | None = None
@@ -83,6 +94,32 @@ def plan_section(model: Estimator, plan: str, question: Question) -> dict[str, A
     }
 
 
+def described_settings(fitted: FittedModel) -> dict[str, dict[str, Any]]:
+    request = fitted.request
+    backbone = describe(request.backbone)
+    encoder = describe(request.settings.encoder)
+    kind = (
+        "Bernoulli"
+        if fitted.encoding.binary
+        else FAMILIAR_NAMES.get(class_name(backbone), class_name(backbone))
+    )
+    sections = {
+        "model": {
+            "learner": request.method.name,
+            "backbone": kind,
+            "encoder": FAMILIAR_NAMES.get(class_name(encoder), class_name(encoder)),
+            "seed": request.seed,
+        },
+        # A user's own options may hold a path.
+        "backbone": backbone if is_built_in(backbone) else {},
+        "encoder": encoder if is_built_in(encoder) else {},
+        "trainer": {name: x for name, x in asdict(request.settings.trainer).items() if x is not None},
+        "method": asdict(request.settings.method),
+        "versions": fitted.versions,
+    }
+    return {name: {k: x for k, x in section.items() if k != TARGET} for name, section in sections.items()}
+
+
 def render_report(model: Estimator, question: Question) -> str:
     fitted = model.fitted
     outcomes = [
@@ -103,11 +140,7 @@ def render_report(model: Estimator, question: Question) -> str:
         }
         for y, named in zip(fitted.encoding.outcomes, fitted.thresholds, strict=True)
     ]
-    backbone = "Bernoulli" if fitted.encoding.binary else "flow" if fitted.flow else "diffusion"
-    settings: dict[str, Any] = {
-        "model": {"learner": fitted.learner, "backbone": backbone, "seed": fitted.seed}
-    }
-    settings |= {"backbone": asdict(fitted.backbone), **asdict(fitted.settings), "versions": fitted.versions}
+    settings = described_settings(fitted)
     source = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
     return template.render(
@@ -116,7 +149,7 @@ def render_report(model: Estimator, question: Question) -> str:
         outcomes=outcomes,
         plans=[plan_section(model, plan, question) for plan in model.plans],
         settings=settings,
-        among_supported=(question.among or fitted.among) == SUPPORTED,
+        among_supported=(question.among or fitted.request.among) == SUPPORTED,
         levels=LEVELS,
         dropout_note=DROPOUT_NOTE,
     )

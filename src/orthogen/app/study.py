@@ -16,7 +16,7 @@ from orthogen.plans.rules import is_rule, level_of, noted_in_plan, written_plans
 from orthogen.readers.cells import as_labels
 from orthogen.readers.files import read_table
 from orthogen.tables.panel import Panel
-from orthogen.tables.records import column
+from orthogen.tables.placement import column
 
 REQUIRED = ("file", "id", "time", "treatment", "outcome", "after_treatment", "plans")
 PANEL_KEYS = (
@@ -34,7 +34,7 @@ PANEL_KEYS = (
     "final",
     "absorbing",
 )
-ESTIMATOR_KEYS = ("plans", "learner", "backbone", "seed", "thresholds", "at", "among", "compare")
+ESTIMATOR_KEYS = ("plans", "learner", "backbone", "encoder", "seed", "thresholds", "at", "among", "compare")
 NAME_LISTS = (
     "outcome",
     "after_treatment",

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from orthogen.data.cohort import UNKNOWN, Trajectories
+from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.plans.plan import Plan
@@ -20,11 +20,21 @@ Oracle = Callable[[int, np.random.Generator], Array]
 
 @dataclass(frozen=True)
 class Benchmark:
-    """One replicate. With an oracle it is scored by Wasserstein cost, and otherwise by CRPS."""
+    """One replicate. With an oracle it is scored by Wasserstein cost, and otherwise by CRPS.
 
-    train: Trajectories
-    validation: Trajectories
-    test: Trajectories
+    Attributes:
+        train: The patients to fit.
+        validation: Those to stop on.
+        test: Those to score.
+        plan: The plan whose outcome is wanted.
+        origin: The step at which it starts for the test patients.
+        draws: Samples per test patient.
+        oracle: The truth, if it is known.
+    """
+
+    train: Cohort
+    validation: Cohort
+    test: Cohort
     plan: Plan
     origin: int
     draws: int
@@ -51,7 +61,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def build(self, tau: int, seed: int) -> Benchmark:
-        """The replicate `seed` for a plan of `tau` steps."""
+        """The replicate `seed` for a plan of `tau` stages. A data set with a fixed plan may ignore `tau`."""
 
     def fingerprint(self) -> str:
         """Changes when the files that the data set reads change."""
@@ -61,10 +71,37 @@ class Dataset(ABC):
     def patients(self) -> int:
         return self.train + self.validation + self.test
 
-    def split(self, data: Trajectories) -> tuple[Trajectories, Trajectories, Trajectories]:
+    def split(self, data: Cohort) -> tuple[Cohort, Cohort, Cohort]:
         """Training patients come first, and test patients last."""
-        train, test = slice(self.train), slice(self.train + self.validation, None)
-        return data.select(train), data.select(slice(train.stop, test.start)), data.select(test)
+        train = data.select(slice(self.train))
+        validation = data.select(slice(self.train, self.train + self.validation))
+        test = data.select(slice(self.train + self.validation, None))
+        return train, validation, test
+
+
+@dataclass
+class Simulator(Dataset):
+    """A data set whose treatments and outcomes are simulated, so that any plan has an oracle.
+
+    Attributes:
+        plan: A level, 0 or 1, for each stage; None for the paper's plan.
+        confounding: Multiplies the effect of the patient's state on the treatment's log-odds.
+    """
+
+    plan: list[int] | None = field(default=None, kw_only=True)
+    confounding: float = field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "confounding")
+        if self.plan is not None and (not self.plan or not set(self.plan) <= {0, 1}):
+            raise InputError(f"plan must list a level, 0 or 1, for each step, not {self.plan}.")
+
+    def chosen_plan(self, name: str, levels: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
+        """The name and levels of the user's plan, or else these."""
+        if self.plan is None:
+            return name, levels
+        return "".join(map(str, self.plan)), tuple(self.plan)
 
 
 def stream(seed: int, purpose: str) -> np.random.Generator:
@@ -82,14 +119,21 @@ def origin_for(tau: int, outcome_step: int) -> int:
 
 def complete_trajectories(
     covariates: Array, outcomes: Array, treatments: np.ndarray, observed: np.ndarray | None = None
-) -> Trajectories:
-    """Patients who are all seen at T steps, with their T - 1 binary treatments."""
+) -> Cohort:
+    """Patients who are all seen at T steps, with binary treatments. `Cohort.from_grids` takes any others.
+
+    Args:
+        covariates: Standardised, (N, T, C).
+        outcomes: Standardised, (N, T, D).
+        treatments: The one that follows each step but the last, (N, T - 1).
+        observed: Whether each outcome was measured and not filled, (N, T); by default all were.
+    """
     patients, steps, _ = outcomes.shape
     valid = torch.ones(patients, steps, dtype=torch.bool)
     seen = valid if observed is None else torch.as_tensor(observed)
     past = torch.as_tensor(outcomes, dtype=torch.float32)
     given = torch.nn.functional.pad(torch.as_tensor(treatments).long(), (0, 1), value=UNKNOWN)
-    return Trajectories(
+    return Cohort.from_grids(
         covariates=torch.as_tensor(covariates, dtype=torch.float32),
         past_outcomes=past,
         treatments=given,

@@ -7,7 +7,8 @@ import torch
 
 from orthogen.benchmarks.synthetic import alternating, intervene, propensity, simulate
 from orthogen.data.scaling import Array
-from orthogen.learning.weights import Learner, cumulative_ratios
+from orthogen.learning.weights import Learner
+from orthogen.plans.ratios import cumulative_ratios
 
 FACTORS = (0.125, 0.25, 0.5, 1.0)
 PROPENSITY_ERROR = 0.1  # at factor 1, the propensity is too small by this share

@@ -7,38 +7,16 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.special import expit
 
-from orthogen.benchmarks.base import Benchmark, Dataset, complete_trajectories, origin_for, stream
+from orthogen.benchmarks.base import Benchmark, Dataset, Simulator, complete_trajectories, origin_for, stream
 from orthogen.data.scaling import Array, Scaler, fill_forward
 from orthogen.errors import InputError
 from orthogen.plans.plan import Plan
+from orthogen.readers.stays import HOURS, Stays
 from orthogen.system.files import digest
 
-HOURS = 20
 SEMI_DRAWS = 100
 REAL_DRAWS = 500
 REAL_OUTCOME_HOUR = 9
-
-
-@dataclass(frozen=True)
-class Stays:
-    """The first 20 hours of N stays, in clinical units and with NaN where nothing was measured.
-
-    Attributes:
-        covariates: (N, 20, 11).
-        pressure: Diastolic blood pressure, (N, 20).
-        ventilated: 0 or 1, (N, 20).
-        age: (N,).
-        male: 0 or 1, (N,).
-    """
-
-    covariates: Array
-    pressure: Array
-    ventilated: Array
-    age: Array
-    male: Array
-
-    def select(self, stays: np.ndarray) -> "Stays":
-        return Stays(*(getattr(self, part.name)[stays] for part in fields(self)))
 
 
 def fill_and_scale(values: Array, train: int) -> Array:
@@ -81,14 +59,21 @@ def outcome_step(y: Array, b: Array | int, c: Array, hour: int, rng: np.random.G
     return y + sign * np.exp(sign * c / hour * np.sin(y)) + 0.1 * rng.standard_normal(y.shape)
 
 
-def simulate_semi(x: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def simulate_semi(x: Array, rng: np.random.Generator, confounding: float = 1.0) -> tuple[Array, Array, Array]:
     """Outcomes, treatments B and the covariate index c, each (N, 20), by Eqs. 137-140."""
-    q, c = np.sin(x).mean(-1), np.cos(x).mean(-1)
-    y, b, patients = np.empty_like(q), np.empty_like(q), len(x)
-    b[:, 0] = rng.random(patients) < expit(q[:, 0])
+    q = np.sin(x).mean(-1)
+    c = np.cos(x).mean(-1)
+    y = np.empty_like(q)
+    b = np.empty_like(q)
+    patients = len(x)
+    b[:, 0] = rng.random(patients) < expit(confounding * q[:, 0])
     y[:, 0] = 2 * b[:, 0] - 1 + 0.1 * rng.standard_normal(patients)
     for t in range(1, HOURS):
-        logit = np.sin(y[:, t - 1]) + q[:, t - 1] - b[:, t - 1] + 0.2 * rng.standard_normal(patients)
+        logit = (
+            confounding * (np.sin(y[:, t - 1]) + q[:, t - 1])
+            - b[:, t - 1]
+            + 0.2 * rng.standard_normal(patients)
+        )
         b[:, t] = rng.random(patients) < expit(logit)
         y[:, t] = outcome_step(y[:, t - 1], b[:, t], c[:, t], t, rng)
     return y, b, c
@@ -100,23 +85,24 @@ def with_current_treatment(x: Array, treated: Array) -> Array:
 
 
 @dataclass
-class SemiSynthetic(IcuDataset):
+class SemiSynthetic(IcuDataset, Simulator):
     """Real covariates, with simulated treatments and outcomes."""
 
     def build(self, tau: int, seed: int) -> Benchmark:
-        origin = origin_for(tau, HOURS - 1)
+        origin = origin_for(len(self.plan) if self.plan else tau, HOURS - 1)
+        name, levels = self.chosen_plan("treated", (1,) * tau)
         _, x = self.sample(seed)
-        y, b, c = simulate_semi(x, stream(seed, "data"))
+        y, b, c = simulate_semi(x, stream(seed, "data"), self.confounding)
         scale = Scaler.fit(y[: self.train, :, None])
 
         def oracle(draws: int, rng: np.random.Generator) -> Array:
             outcome = y[-self.test :, origin, None].repeat(draws, 1)
-            for hour in range(origin + 1, HOURS):
-                outcome = outcome_step(outcome, 1, c[-self.test :, hour, None], hour, rng)
+            for hour, level in enumerate(levels, origin + 1):
+                outcome = outcome_step(outcome, level, c[-self.test :, hour, None], hour, rng)
             return scale(outcome[..., None])
 
         data = complete_trajectories(with_current_treatment(x, b), scale(y[..., None]), b[:, 1:])
-        return Benchmark(*self.split(data), Plan("treated", (1,) * tau), origin, SEMI_DRAWS, oracle)
+        return Benchmark(*self.split(data), Plan(name, levels), origin, SEMI_DRAWS, oracle)
 
 
 @dataclass

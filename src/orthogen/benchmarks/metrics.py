@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 from orthogen.data.scaling import Array
 from orthogen.errors import TrainingError
+from orthogen.learning.spread import mean_gap
 
 TRANSPORT_ITERATIONS = 10_000_000
 
@@ -50,12 +51,6 @@ def assignment_cost(first: Array, second: Array) -> float:
         scaling = 1 / ((1 / (kernel @ scaling)) @ kernel)
     rows, columns = linear_sum_assignment(costs - blur * np.log(scaling, dtype=float))
     return float(np.square(first[rows] - second[columns]).sum(1).mean())
-
-
-def mean_gap(samples: Array) -> Array:
-    """The unbiased estimate of E|X - X'| from the draws along the last axis."""
-    draws = samples.shape[-1]
-    return np.sort(samples, -1) @ (2 * np.arange(draws) - draws + 1) * (2 / (draws * (draws - 1)))
 
 
 def crps(samples: Array, y: Array) -> Array:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from orthogen.benchmarks.icu import HOURS, IcuDataset, RealWorld, SemiSynthetic, Stays
+from orthogen.benchmarks.icu import IcuDataset, RealWorld, SemiSynthetic
 from orthogen.errors import InputError
 from orthogen.readers.cells import as_numbers, find_column, place
 from orthogen.readers.files import read_table
+from orthogen.readers.stays import HOURS, Stays
 from orthogen.system.files import file_digest
 from orthogen.validation import require_one_of
 
@@ -103,10 +104,12 @@ def load_stays(path: Path, fill: str, content: str) -> Stays:
 
 @dataclass
 class Mimic(IcuDataset):
-    """Attributes:
-    path: The MIMIC-Extract file; by default $ORTHOGEN_MIMIC.
-    fill: `past` fills from a patient's own past. `whole_frame` is the paper's filling, which
-        copies values from the future and from other patients.
+    """MIMIC-III as a cohort of stays.
+
+    Attributes:
+        path: The MIMIC-Extract file; by default $ORTHOGEN_MIMIC.
+        fill: `past` fills from a patient's own past. `whole_frame` is the paper's filling, which
+            copies values from the future and from other patients.
     """
 
     path: str | None = None

@@ -1,31 +1,37 @@
 """Scores samples on a benchmark's test patients. Nothing here reaches training."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from orthogen.benchmarks.base import Benchmark, stream
-from orthogen.benchmarks.baseline import linear_gaussian
+from orthogen.benchmarks.baseline import followers, linear_gaussian, outcomes_after
 from orthogen.benchmarks.metrics import crps, gaussian_crps, wasserstein
-from orthogen.data.histories import Histories
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.learning.predictor import Predictor, at_step
+from orthogen.learning.method import Predictor
 from orthogen.training.seeds import derive_seed
+
+WORST_SHARE = 0.02
 
 
 class Scorer:
     """Every learner meets the same patients, the same oracle draws and the same noise."""
 
     def __init__(self, benchmark: Benchmark, seed: int) -> None:
-        self.benchmark, self.seed, self.patients = benchmark, seed, benchmark.test
+        self.benchmark = benchmark
+        self.seed = seed
         self.metric = "w2_squared" if benchmark.oracle else "crps"
+        self.patients = benchmark.test
         if benchmark.oracle is None:
-            followed = benchmark.plan.followed(benchmark.test)[:, benchmark.origin, -1]
-            self.patients = benchmark.test.select(followed)
+            self.patients = followers(benchmark.test, benchmark.plan, benchmark.origin)
             if not len(self.patients):
                 raise InputError("No test patient follows the plan. Use more, or a shorter plan.")
+        self.rows = self.patients.at(benchmark.origin)
+        if self.rows.sum() < len(self.patients):
+            raise InputError(f"Every test patient must be at risk at the origin, step {benchmark.origin}.")
 
     @cached_property
     def truth(self) -> Array:
@@ -33,19 +39,29 @@ class Scorer:
         benchmark = self.benchmark
         if benchmark.oracle:
             return benchmark.oracle(benchmark.draws, stream(self.seed, "oracle"))
-        return self.patients.labels[:, benchmark.origin + benchmark.plan.tau, None].double().numpy()
+        return outcomes_after(self.patients, benchmark.plan, benchmark.origin)[:, None]
 
     def sample(self, predictor: Predictor) -> Array:
-        histories = Histories.of(self.patients)
         generator = torch.Generator().manual_seed(derive_seed(self.seed, "evaluation"))
-        mask = at_step(histories, self.benchmark.origin)
-        return predictor.sample(histories, mask, self.benchmark.draws, generator).double().numpy()
+        return predictor.sample(self.patients, self.rows, self.benchmark.draws, generator).double().numpy()
+
+    def patient_scores(self, samples: Array) -> Array:
+        if self.benchmark.oracle:
+            return wasserstein(samples, self.truth)
+        return np.mean([crps(samples[..., j], self.truth[:, 0, j]) for j in range(samples.shape[2])], 0)
 
     def score(self, samples: Array) -> float:
-        if self.benchmark.oracle:
-            return float(wasserstein(samples, self.truth).mean())
-        columns = range(samples.shape[2])
-        return float(np.mean([crps(samples[..., j], self.truth[:, 0, j]) for j in columns]))
+        return float(self.patient_scores(samples).mean())
+
+    def figures(self, samples: Array) -> dict[str, float]:
+        """The mean score, the median patient's, and the share of the total that the worst 2% carry."""
+        scores = np.sort(self.patient_scores(samples))
+        worst = scores[-math.ceil(WORST_SHARE * len(scores)) :]
+        return {
+            "score": float(scores.mean()),
+            "median": float(np.median(scores)),
+            "worst_share": float(worst.sum() / scores.sum()),
+        }
 
     def floor(self) -> float | None:
         """What a second, independent oracle sample scores."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_ndtr, ndtr
 
-from orthogen.benchmarks.base import Benchmark, Dataset, complete_trajectories, origin_for, stream
+from orthogen.benchmarks.base import Benchmark, Simulator, complete_trajectories, origin_for, stream
 from orthogen.data.scaling import Array, Scaler
 from orthogen.plans.plan import Plan
 from orthogen.validation import require_at_least
@@ -21,9 +21,10 @@ def squash(values: Array) -> Array:
     return np.clip(values, -2, 2) / 2
 
 
-def propensity(x: Array, y: Array, previous: Array | float) -> Array:
+def propensity(x: Array, y: Array, previous: Array | float, confounding: float = 1.0) -> Array:
     """P(A = 1) for states (..., 1), outcomes (..., 3) and previous treatments (...)."""
-    return expit(2.0 * squash(x[..., 0]) + squash(y) @ [0.45, 0.35, 0.20] + 0.4 * (previous - 0.5))
+    state = 2.0 * squash(x[..., 0]) + squash(y) @ [0.45, 0.35, 0.20]
+    return expit(confounding * state + 0.4 * (previous - 0.5))
 
 
 def step(x: Array, y: Array, a: Array | int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -43,14 +44,16 @@ def step(x: Array, y: Array, a: Array | int, rng: np.random.Generator) -> tuple[
     return drift + 0.80 * rng.standard_normal(x.shape), next_y
 
 
-def simulate(patients: int, steps: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def simulate(
+    patients: int, steps: int, rng: np.random.Generator, confounding: float = 1.0
+) -> tuple[Array, Array, Array]:
     """States (N, T, 1), outcomes (N, T, 3) and treatments (N, T - 1), on the raw scale."""
     x, y = np.empty((patients, steps, 1)), np.empty((patients, steps, 3))
     a = np.empty((patients, steps - 1))
     x[:, 0] = 0.8 * rng.standard_normal((patients, 1))
     y[:, 0] = rng.standard_normal((patients, 3)) @ np.linalg.cholesky(START_CORRELATION).T * START_SD
     for t in range(steps - 1):
-        a[:, t] = rng.random(patients) < propensity(x[:, t], y[:, t], a[:, t - 1] if t else 0.5)
+        a[:, t] = rng.random(patients) < propensity(x[:, t], y[:, t], a[:, t - 1] if t else 0.5, confounding)
         x[:, t + 1], y[:, t + 1] = step(x[:, t], y[:, t], a[:, t], rng)
     return x, y, a
 
@@ -68,8 +71,8 @@ def alternating(tau: int) -> tuple[int, ...]:
 
 
 @dataclass
-class Synthetic(Dataset):
-    """`steps` is the length of a trajectory."""
+class Synthetic(Simulator):
+    """The synthetic process. `steps` is the length of a trajectory."""
 
     steps: int = 20
 
@@ -78,13 +81,14 @@ class Synthetic(Dataset):
         require_at_least(2, self, "steps")
 
     def build(self, tau: int, seed: int) -> Benchmark:
-        origin = origin_for(tau, self.steps - 1)
-        x, y, a = simulate(self.patients, self.steps, stream(seed, "data"))
+        origin = origin_for(len(self.plan) if self.plan else tau, self.steps - 1)
+        name, levels = self.chosen_plan("alternating", alternating(tau))
+        x, y, a = simulate(self.patients, self.steps, stream(seed, "data"), self.confounding)
         scale_x, scale_y = Scaler.fit(x[: self.train]), Scaler.fit(y[: self.train])
-        start, plan = (x[-self.test :, origin].copy(), y[-self.test :, origin].copy()), alternating(tau)
+        start = x[-self.test :, origin].copy(), y[-self.test :, origin].copy()
 
         def oracle(draws: int, rng: np.random.Generator) -> Array:
-            return scale_y(intervene(*start, plan, draws, rng))
+            return scale_y(intervene(*start, levels, draws, rng))
 
         data = complete_trajectories(scale_x(x), scale_y(y), a)
-        return Benchmark(*self.split(data), Plan("alternating", plan), origin, DRAWS, oracle)
+        return Benchmark(*self.split(data), Plan(name, levels), origin, DRAWS, oracle)

@@ -1,1 +1,1 @@
-"""Trajectories, plans, splits and scaling; reading a user's table."""
+"""A `Cohort` of patients as packed rows, and the histories that networks read of it."""

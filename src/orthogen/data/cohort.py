@@ -1,43 +1,61 @@
-"""Padded patient histories: the one form in which all data reach the models."""
+"""Patients as packed rows: the one form in which all data reach the models."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from orthogen.data.histories import Histories, Shape, look_up
+from orthogen.data.layout import Layout
 
 UNKNOWN = -1
 
 
-@dataclass(frozen=True)
-class Trajectories:
-    """N patients over T steps, in the paper's timing: history at t, treatment at t, then step t + 1.
+class Status(IntEnum):
+    """What a row says of its patient. Only a patient at risk has a history and faces a decision."""
 
-    Float tensors are float32, scaled and finite everywhere; padding is zero.
+    AT_RISK = 0
+    EVENT = 1
+    COMPETING = 2
+    LOST = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Patients in the paper's timing: the history at a step, then its treatment, then the next step.
+
+    Every tensor but `label_steps` has one entry per row. Floats are float32, scaled and finite.
+    A step without a row counts as one at which the patient is lost.
 
     Attributes:
-        covariates: What is known before step t's treatment, statics and flags included, (N, T, C).
-        past_outcomes: The latest outcome known before that treatment, filled, (N, T, D).
-            It is (N, T, 0) when the outcome is never history.
-        treatments: The level given at step t, or UNKNOWN, (N, T), int64.
-        labels: The outcome that follows the treatment of step t - 1, (N, T, D).
-        valid: Whether the patient is observed at step t, (N, T). Gaps are allowed.
-        observed: Whether `labels` holds a measured value, (N, T). It may be true where `valid` is
-            not, as for an outcome measured after the treatment of a patient's last row.
-        label_steps: The steps at which the study records the outcome at all, (T,).
+        layout: Each row's patient and step.
+        status: Of `Status`. A lost patient may come back.
+        covariates: What is known before the step's treatment, statics and flags included, (rows, C).
+        past_outcomes: The latest outcome known before that treatment, filled, (rows, D).
+            It is (rows, 0) when the outcome is never history.
+        treatments: The level given at the step, or UNKNOWN, int64.
+        labels: The outcome that follows the previous step's treatment, (rows, D).
+        observed: Whether `labels` holds a measured value. A lost patient's may, as when an outcome is
+            measured after the treatment of their last row.
+        label_steps: The steps at which the study records the outcome at all, (steps,).
         levels: The number of treatment levels.
         binary: Whether the outcome is one 0/1 column, left unscaled.
-        state: Columns in the user's units for rules to read, each (N, T), and NaN until they are
-            first measured. Models never see them.
-        recorded: A user's outcomes as they were written, standardised, (N, T, D), float64. Their
+        state: Columns in the user's units for rules to read, NaN until they are first measured.
+            Models never see them.
+        recorded: A user's outcomes as they were written, standardised, (rows, D), float64. Their
             `labels` have ties spread out and outliers pulled in.
     """
 
+    layout: Layout
+    status: Tensor
     covariates: Tensor
     past_outcomes: Tensor
     treatments: Tensor
     labels: Tensor
-    valid: Tensor
     observed: Tensor
     label_steps: Tensor
     levels: int = 2
@@ -45,51 +63,144 @@ class Trajectories:
     state: Mapping[str, Tensor] = field(default_factory=dict)
     recorded: Tensor | None = None
 
+    @classmethod
+    def from_grids(
+        cls,
+        covariates: Tensor,
+        past_outcomes: Tensor,
+        treatments: Tensor,
+        labels: Tensor,
+        valid: Tensor,
+        observed: Tensor,
+        label_steps: Tensor,
+        levels: int = 2,
+        binary: bool = False,
+    ) -> "Cohort":
+        """Packs tensors of (patients, steps, ...). `valid` says where a patient is at risk."""
+        kept = valid | observed
+        patient, step = kept.numpy().nonzero()
+        return cls(
+            layout=Layout.covering(patient, step, len(kept)),
+            status=status_of(valid[kept]),
+            covariates=covariates[kept],
+            past_outcomes=past_outcomes[kept],
+            treatments=treatments[kept],
+            labels=labels[kept],
+            observed=observed[kept],
+            label_steps=label_steps,
+            levels=levels,
+            binary=binary,
+        )
+
     def __len__(self) -> int:
-        return len(self.valid)
+        """The number of patients."""
+        return self.layout.patients
+
+    def __repr__(self) -> str:
+        """Without the patients' values, which a notebook would print."""
+        return f"Cohort({len(self)} patients, {self.rows} rows)"
+
+    @property
+    def rows(self) -> int:
+        return len(self.layout)
 
     @property
     def steps(self) -> int:
-        return self.valid.shape[1]
+        return len(self.label_steps)
 
     @property
     def outcomes(self) -> int:
-        return self.labels.shape[2]
+        return self.labels.shape[1]
 
-    def features(self) -> Tensor:
-        """A new tensor of the past outcomes and then the covariates, (N, T, D + C)."""
-        return torch.cat([self.past_outcomes, self.covariates], -1)
+    @property
+    def patient(self) -> Tensor:
+        return torch.from_numpy(self.layout.patient)
 
-    def select(self, patients: Tensor | slice) -> "Trajectories":
-        """The patients picked by an index, a mask or a slice."""
-        return replace(
-            self,
-            covariates=self.covariates[patients],
-            past_outcomes=self.past_outcomes[patients],
-            treatments=self.treatments[patients],
-            labels=self.labels[patients],
-            valid=self.valid[patients],
-            observed=self.observed[patients],
-            state={name: column[patients] for name, column in self.state.items()},
-            recorded=None if self.recorded is None else self.recorded[patients],
+    @property
+    def step(self) -> Tensor:
+        return torch.from_numpy(self.layout.step)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(
+            covariates=self.covariates.shape[1],
+            past_outcomes=self.past_outcomes.shape[1],
+            outcomes=self.outcomes,
+            levels=self.levels,
+            binary=self.binary,
         )
 
+    @cached_property
+    def at_risk(self) -> Tensor:
+        return self.status == Status.AT_RISK
+
+    @cached_property
+    def histories(self) -> Histories:
+        given = self.treatments[:, None] == torch.arange(self.levels)
+        tokens = torch.cat([self.features(), self.ahead(given, -1).float()], -1)
+        return Histories.of(self.layout, self.at_risk, tokens, self.past_outcomes.shape[1])
+
+    def features(self) -> Tensor:
+        """A new tensor of the past outcomes and then the covariates, (rows, D + C)."""
+        return torch.cat([self.past_outcomes, self.covariates], -1)
+
+    def select(self, patients: Tensor | slice) -> "Cohort":
+        """The patients that an index, a mask or a slice picks."""
+        layout, rows = self.layout.select(patients if isinstance(patients, slice) else patients.numpy())
+        return replace(
+            self,
+            layout=layout,
+            status=self.status[rows],
+            covariates=self.covariates[rows],
+            past_outcomes=self.past_outcomes[rows],
+            treatments=self.treatments[rows],
+            labels=self.labels[rows],
+            observed=self.observed[rows],
+            state={name: column[rows] for name, column in self.state.items()},
+            recorded=None if self.recorded is None else self.recorded[rows],
+        )
+
+    def ahead(self, values: Tensor, steps: int) -> Tensor:
+        """For each row, its patient's value so many steps on, or zero. Negative looks back."""
+        return look_up(values, self.layout.ahead(steps)) if steps else values
+
+    def at(self, step: int | np.ndarray) -> Tensor:
+        """The rows at risk at one step, or at a step for each patient."""
+        wanted = np.broadcast_to(step, len(self))[self.layout.patient]
+        return self.at_risk & torch.from_numpy(self.layout.step == wanted)
+
+    def by_patient(self, values: Tensor) -> Tensor:
+        """Sums over each patient's rows, (patients, ...). A mask is counted."""
+        return sums(values, self.patient, len(self))
+
+    def by_step(self, values: Tensor) -> Tensor:
+        """Sums over each step's rows, (steps, ...). A mask is counted."""
+        return sums(values, self.step, self.steps)
+
+    def patients_in(self, rows: Tensor) -> int:
+        """How many patients have a row in this mask."""
+        return int(self.by_patient(rows).count_nonzero())
+
     def origin_steps(self, tau: int) -> Tensor:
-        """The steps from which the study's follow-up reaches an outcome `tau` steps on, (T,)."""
-        return ahead(self.label_steps[None], tau)[0]
+        """The steps from which the study's follow-up reaches an outcome `tau` steps on, (steps,)."""
+        return shifted(self.label_steps, tau)
 
     def origins(self, tau: int) -> Tensor:
-        """Eligible origins, (N, T). A patient's later rows play no part."""
-        return self.valid & self.origin_steps(tau)
+        """The rows from which a window of `tau` steps may start. A patient's later rows play no part."""
+        return self.at_risk & self.origin_steps(tau)[self.step]
 
 
-def ahead(values: Tensor, steps: int) -> Tensor:
-    """`values[:, t + steps]` at position t, and zero outside the trajectory. Negative looks back."""
-    length = values.shape[1]
-    kept = max(length - abs(steps), 0)
-    shifted = torch.zeros_like(values)
-    if steps >= 0:
-        shifted[:, :kept] = values[:, length - kept :]
-    else:
-        shifted[:, length - kept :] = values[:, :kept]
-    return shifted
+def status_of(at_risk: Tensor) -> Tensor:
+    """For data without events, in which a patient is either at risk or lost."""
+    return torch.where(at_risk, Status.AT_RISK, Status.LOST).to(torch.int8)
+
+
+def sums(values: Tensor, group: Tensor, groups: int) -> Tensor:
+    values = values.long() if values.dtype == torch.bool else values
+    return values.new_zeros(groups, *values.shape[1:]).index_add_(0, group, values)
+
+
+def shifted(by_step: Tensor, steps: int) -> Tensor:
+    """At each step of the study, the value so many steps on, or zero. Negative looks back."""
+    later = np.arange(len(by_step)) + steps
+    return look_up(by_step, np.where((later >= 0) & (later < len(by_step)), later, -1))

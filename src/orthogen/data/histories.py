@@ -1,13 +1,23 @@
-"""What the networks read of a patient: one token per step, and a fixed summary of the past."""
+"""What the networks read of a patient: one token per row, and a fixed summary of the past."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import Trajectories, ahead
+from orthogen.data.layout import Layout
 
 OUTCOME_LAGS = (2, 3)
+FREE_PADDING = 512  # tokens; a second pass of the encoder would cost more than these
+TOKENS_PER_CHUNK = 4096  # few enough to stay in the processor's cache
+
+
+def look_up(values: Tensor, rows: np.ndarray) -> Tensor:
+    """The values of these rows, and zero for a row of -1."""
+    return torch.cat([values, values.new_zeros(1, *values.shape[1:])])[rows]
 
 
 @dataclass(frozen=True)
@@ -20,87 +30,149 @@ class Shape:
     levels: int
     binary: bool
 
-    @classmethod
-    def of(cls, data: Trajectories) -> "Shape":
-        widths = data.covariates.shape[2], data.past_outcomes.shape[2]
-        return cls(*widths, data.outcomes, data.levels, data.binary)
-
     @property
     def token(self) -> int:
+        """The width of a token."""
         return self.past_outcomes + self.covariates + self.levels
 
     @property
     def summary(self) -> int:
+        """The width of a summary."""
         return 3 * self.token + len(OUTCOME_LAGS) * self.past_outcomes + 2
 
 
-@dataclass(frozen=True)
-class Histories:
-    """Network inputs. Position t depends on steps up to t and treatments up to t - 1 alone.
+class Sequences(NamedTuple):
+    """R histories to encode, as positions within the sequences of B patients.
+
+    A sequence has a patient's rows in order, without those of gaps. Copies of its last row pad it.
 
     Attributes:
-        tokens: Past outcomes, covariates and the previous treatment, (N, T, token).
-        summary: The token, its recent changes, its running mean and the time, (N, T, summary).
-        valid: (N, T).
+        tokens: Past outcomes, covariates and the previous treatment, (B, T, token).
+        steps: The step of each token, (B, T).
+        positions: Where each history ends in the flattened (B * T) grid, (R,).
+        summary: Of each history, (R, summary).
+    """
+
+    tokens: Tensor
+    steps: Tensor
+    positions: Tensor
+    summary: Tensor
+
+    def pick(self, states: Tensor) -> Tensor:
+        """From a state for each token, (B, T, width), to that of each history, (R, width)."""
+        return states.flatten(0, 1).index_select(0, self.positions)
+
+
+class HistoryBatch(NamedTuple):
+    """Histories in groups of similar length, so that one long stay does not pad all the others.
+
+    Attributes:
+        order: Puts the groups' histories back in the order that was asked for; None with one group.
+        summary: In that order, (R, summary).
+    """
+
+    groups: list[Sequences]
+    order: Tensor | None
+    summary: Tensor
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "HistoryBatch":
+        if device == self.summary.device:
+            return self
+
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(device, non_blocking=non_blocking)
+
+        groups = [Sequences(*map(move, group)) for group in self.groups]
+        if self.order is None:
+            return HistoryBatch(groups, None, groups[0].summary)
+        return HistoryBatch(groups, move(self.order), move(self.summary))
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """The networks' inputs for every row of a cohort. A row's depend on it and on earlier rows alone.
+
+    Attributes:
+        tokens: Past outcomes, covariates and the previous treatment, (rows, token).
+        summary: The token, its recent changes, its running mean and the time, (rows, summary).
+        steps: Of each row.
+        chain: The rows at risk, in order.
+        first: For each row, where its patient's rows begin in `chain`.
+        length: For each row, how many rows its history has.
     """
 
     tokens: Tensor
     summary: Tensor
-    valid: Tensor
+    steps: np.ndarray
+    chain: np.ndarray
+    first: np.ndarray
+    length: np.ndarray
 
     @classmethod
-    def of(cls, data: Trajectories) -> "Histories":
-        seen = data.valid[..., None]
-        given = data.treatments[..., None] == torch.arange(data.levels)
-        parts = [data.past_outcomes, data.covariates, ahead(given, -1).float()]
-        # `where`, not a product: a NaN in a masked step would reach every position by attention.
-        tokens = torch.where(seen, torch.cat(parts, -1), 0.0)
-        outcomes = tokens[..., : data.past_outcomes.shape[2]]
+    def of(cls, layout: Layout, at_risk: Tensor, tokens: Tensor, past_outcomes: int) -> "Histories":
+        seen = at_risk[:, None]
+        tokens = torch.where(seen, tokens, 0.0)
+        chain = np.flatnonzero(at_risk.numpy())
+        first = np.searchsorted(chain, layout.offsets)[layout.patient]
+        length = at_risk.numpy().cumsum() - first
 
         def change(values: Tensor, lag: int) -> Tensor:
-            return (ahead(values, -lag) - values) * ahead(seen, -lag)
+            earlier = layout.ahead(-lag)
+            return (look_up(values, earlier) - values) * look_up(seen, earlier)
 
-        time = torch.arange(data.steps).float()
-        clock = torch.stack([time.log1p() - 2, 2 / (1 + time) - 0.4], -1)
+        time = torch.from_numpy(layout.step).float()
         summary = [
             tokens,
             change(tokens, 1),
-            *(change(outcomes, lag) for lag in OUTCOME_LAGS),
-            tokens.cumsum(1) / seen.cumsum(1).clamp(min=1) - tokens,
-            clock.expand(len(data), -1, -1),
+            *(change(tokens[:, :past_outcomes], lag) for lag in OUTCOME_LAGS),
+            running_means(tokens, chain, length) - tokens,
+            torch.stack([time.log1p() - 2, 2 / (1 + time) - 0.4], -1),
         ]
-        return cls(tokens, torch.cat(summary, -1), data.valid)
+        return cls(tokens, torch.cat(summary, -1), layout.step, chain, first, length)
 
-    def __len__(self) -> int:
-        return len(self.valid)
+    def batch(self, rows: np.ndarray) -> HistoryBatch:
+        """The histories that end at these rows, which must be at risk. Each patient's are adjacent."""
+        first = self.first[rows]
+        opens = np.ones(len(rows), bool)
+        opens[1:] = first[1:] != first[:-1]
+        lengths = np.maximum.reduceat(self.length[rows], opens.nonzero()[0])
+        if len(lengths) * lengths.max() <= 2 * lengths.sum() + FREE_PADDING:
+            whole = self._sequences(rows, opens, lengths)
+            return HistoryBatch([whole], None, whole.summary)
+        size_class = np.ceil(np.log2(lengths))
+        class_of_row = size_class[opens.cumsum() - 1]
+        groups = [
+            self._sequences(rows[class_of_row == k], opens[class_of_row == k], lengths[size_class == k])
+            for k in np.unique(size_class)
+        ]
+        order = class_of_row.argsort(kind="stable").argsort()
+        return HistoryBatch(groups, torch.from_numpy(order), self.summary[rows])
 
-    def to(self, device: torch.device) -> "Histories":
-        return Histories(self.tokens.to(device), self.summary.to(device), self.valid.to(device))
+    def chunks(self, rows: np.ndarray) -> Iterator[slice]:
+        """Splits rows that are in order into runs of whole patients, each with a modest number of tokens."""
+        ends = np.flatnonzero(np.diff(self.first[rows], append=-1)) + 1
+        chunk = self.length[rows[ends - 1]].cumsum() // TOKENS_PER_CHUNK
+        stops = ends[np.diff(chunk, append=-1) != 0].tolist()
+        return (slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False))
 
-    def select(self, patients: Tensor | slice) -> "Histories":
-        return Histories(self.tokens[patients], self.summary[patients], self.valid[patients])
+    def _sequences(self, rows: np.ndarray, opens: np.ndarray, lengths: np.ndarray) -> Sequences:
+        longest = int(lengths.max())
+        within = np.minimum(np.arange(longest), lengths[:, None] - 1)
+        grid = self.chain[self.first[rows[opens], None] + within]
+        tokens = self.tokens.index_select(0, torch.from_numpy(grid.ravel()))
+        return Sequences(
+            tokens=tokens.view(*grid.shape, -1),
+            steps=torch.from_numpy(self.steps[grid]),
+            positions=torch.from_numpy((opens.cumsum() - 1) * longest + self.length[rows] - 1),
+            summary=self.summary.index_select(0, torch.from_numpy(rows)),
+        )
 
-    def rows(self, patients: Tensor, mask: Tensor) -> "Rows":
-        """The (patient, time) pairs that `mask`, (len(patients), T), picks, in row-major order."""
-        patient, time = mask.nonzero(as_tuple=True)
-        steps = mask.shape[1]
-        summary = self.summary.flatten(0, 1).index_select(0, patients[patient] * steps + time)
-        tokens, valid = self.tokens.index_select(0, patients), self.valid.index_select(0, patients)
-        return Rows(tokens, valid, patient * steps + time, summary)
 
-
-@dataclass(frozen=True)
-class Rows:
-    """R histories to encode, as positions within B whole trajectories.
-
-    Attributes:
-        tokens: (B, T, token).
-        valid: (B, T).
-        index: Positions in the flattened (B * T) grid, (R,).
-        summary: (R, summary).
-    """
-
-    tokens: Tensor
-    valid: Tensor
-    index: Tensor
-    summary: Tensor
+def running_means(tokens: Tensor, chain: np.ndarray, length: np.ndarray) -> Tensor:
+    """Each patient's totals grow on their own, so that no other patient's rounding reaches them."""
+    totals = tokens.numpy().copy()
+    place = length[chain]
+    by_place = np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])
+    for links in by_place[2:]:
+        totals[chain[links]] += totals[chain[links - 1]]
+    return torch.from_numpy(totals) / torch.from_numpy(length).clamp(min=1)[:, None]

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from orthogen.data.cohort import UNKNOWN, Trajectories, ahead
+from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.diagnostics.readings import describe_columns
 from orthogen.plans.plan import Plan
 from orthogen.tables.design import CHECK, STOP, TRAIN, Design
@@ -31,44 +32,49 @@ class Audit:
 
     @classmethod
     def of(cls, panel: Panel, design: Design) -> "Audit":
-        data, exists, plans = design.data, panel.records.exists, design.plans
-        between = exists.cumsum(1).astype(bool) & exists[:, ::-1].cumsum(1)[:, ::-1].astype(bool)
-        usable = torch.stack([plan.origins(data).any(1) for plan in plans.values()]).any(0)
+        cohort = design.cohort
+        plans = design.plans
+        records = panel.records
+        starts = torch.stack([plan.origins(cohort) for plan in plans.values()]).any(0)
+        usable = cohort.patients_in(starts)
+        stay = cohort.patients_in((cohort.at_risk | cohort.observed) & (cohort.step == cohort.steps - 1))
         timing = design.encoding.timing
-        end = timing.first_row + timing.steps if timing.steps < panel.timing.steps else exists.shape[1]
-        cohort = {
-            "patients": len(data),
-            "patients kept: observed at some origin": int(usable.sum()),
-            "patients dropped: never observed at an origin": int((~usable).sum()),
-            "patients who leave before the last outcome time": int(
-                (~(data.valid | data.observed)[:, -1]).sum()
-            ),
+        end = timing.first_row + timing.steps if timing.steps < panel.timing.steps else np.inf
+        same_patient = np.diff(records.layout.patient) == 0
+        counts = {
+            "patients": len(cohort),
+            "patients kept: observed at some origin": usable,
+            "patients dropped: never observed at an origin": len(cohort) - usable,
+            "patients who leave before the last outcome time": len(cohort) - stay,
             "patients for fitting": int((design.part == TRAIN).sum()),
             "patients for stopping": int((design.part == STOP).sum()),
             "patients for checking calibration": int((design.part == CHECK).sum()),
-            "rows": int(exists.sum()),
+            "rows": len(records.layout),
             "rows dropped: past follow_up": panel.rows_past_follow_up,
-            "rows dropped: later than all but a few patients' last outcome": int(exists[:, end:].sum()),
-            "skipped times, read as gaps": int((between & ~exists).sum()),
+            "rows dropped: later than all but a few patients' last outcome": int((records.tick >= end).sum()),
+            "skipped times, read as gaps": int((np.diff(records.tick)[same_patient] - 1).sum()),
         }
-        followers = {name: plan.followed(data).any(1).sum(0).tolist() for name, plan in plans.items()}
-        windows = {name: window_flow(plan, data) for name, plan in plans.items()}
-        return cls(cohort, windows, followers, describe_columns(panel, design.encoding))
+        followers = {
+            name: [cohort.patients_in(rows) for rows in plan.followed(cohort).T]
+            for name, plan in plans.items()
+        }
+        windows = {name: window_flow(plan, cohort) for name, plan in plans.items()}
+        return cls(counts, windows, followers, describe_columns(panel, design.encoding))
 
 
-def window_flow(plan: Plan, data: Trajectories) -> dict[str, int]:
+def window_flow(plan: Plan, cohort: Cohort) -> dict[str, int]:
     """Windows that leave the plan or the study still train the models, up to that point."""
-    alive = plan.origins(data)
+    alive = plan.origins(cohort)
     flow = {
-        "dropped: the plan cannot start then": int((data.valid & ~alive).sum()),
+        "dropped: the plan cannot start then": int((cohort.at_risk & ~alive).sum()),
         "kept": int(alive.sum()),
     }
     for stage in range(plan.tau):
         for reason, stays in (
-            ("kept until a blank treatment", data.treatments != UNKNOWN),
-            ("kept until another treatment", data.treatments == plan.assigned(data, stage)),
-            ("kept until dropout, a gap or a blank outcome", plan.complies(data, stage)),
+            ("kept until a blank treatment", cohort.treatments != UNKNOWN),
+            ("kept until another treatment", cohort.treatments == plan.assigned(cohort, stage)),
+            ("kept until dropout, a gap or a blank outcome", plan.complies(cohort, stage)),
         ):
-            flow[reason] = flow.get(reason, 0) + int((alive & ~ahead(stays, stage)).sum())
-            alive = alive & ahead(stays, stage)
+            flow[reason] = flow.get(reason, 0) + int((alive & ~cohort.ahead(stays, stage)).sum())
+            alive = alive & cohort.ahead(stays, stage)
     return flow | {"followed to the outcome": int(alive.sum())}

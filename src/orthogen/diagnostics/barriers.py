@@ -1,7 +1,7 @@
 """Kinds of patient who never take a plan's step, such as everyone past a clinical threshold.
 
 A smooth model blurs such an edge, and would answer for the patients just beyond it. So it is sought in the
-data, in one column or in two together.
+cohort, in one column or in two together.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import Trajectories
+from orthogen.data.cohort import Cohort
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.edges import LEAST_EXPECTED, Takers, upper_edge
 from orthogen.plans.plan import Plan
@@ -75,62 +75,61 @@ class Barrier:
     def text(self) -> str:
         return " and ".join(condition.text for condition in self.conditions)
 
-    def covers(self, data: Trajectories) -> Tensor:
-        """(N, T)."""
-        met = [condition.holds(data.state[condition.column].numpy()) for condition in self.conditions]
+    def covers(self, cohort: Cohort) -> Tensor:
+        """A mask of rows."""
+        met = [condition.holds(cohort.state[condition.column].numpy()) for condition in self.conditions]
         return torch.as_tensor(np.all(met, axis=0))
 
 
-def behind(barriers: list[Barrier], stage: int, data: Trajectories) -> Tensor:
-    """The rows that any barrier of this step covers, (N, T)."""
-    covered = torch.zeros_like(data.valid)
+def behind(barriers: list[Barrier], stage: int, cohort: Cohort) -> Tensor:
+    """The rows that any barrier of this step covers."""
+    covered = torch.zeros_like(cohort.at_risk)
     for barrier in barriers:
         if barrier.stage == stage:
-            covered |= barrier.covers(data)
+            covered |= barrier.covers(cohort)
     return covered
 
 
-def find_barriers(plan: Plan, data: Trajectories, encoding: Encoding) -> list[Barrier]:
+def find_barriers(plan: Plan, cohort: Cohort, encoding: Encoding) -> list[Barrier]:
     """For each step the widest first, and then any that the remaining patients have."""
     found: list[Barrier] = []
-    sides = sides_of(encoding, data)
+    sides = sides_of(encoding, cohort)
     for stage in range(plan.tau):
-        takes = plan.complies(data, stage)
-        rows = comparable(plan.faces(data, stage), takes, data.state[encoding.roles.treatment])
+        takes = plan.complies(cohort, stage)
+        rows = comparable(cohort, plan.faces(cohort, stage), takes, cohort.state[encoding.roles.treatment])
         for _ in range(MOST_PER_STEP if rows.any() else 0):
             search = Search(
-                columns={name: values[rows].numpy() for name, values in data.state.items()},
-                takers=Takers(takes[rows].numpy(), rows.nonzero()[:, 0].numpy()),
+                columns={name: values[rows].numpy() for name, values in cohort.state.items()},
+                takers=Takers(takes[rows].numpy(), cohort.patient[rows].numpy()),
                 sides=sides,
             )
             candidates = list(search.singles()) or list(search.pairs())
             if not candidates:
                 break
             found.append(Barrier(stage, max(candidates, key=search.size)))
-            rows &= ~found[-1].covers(data)
+            rows &= ~found[-1].covers(cohort)
     return found
 
 
-def comparable(rows: Tensor, takes: Tensor, previous: Tensor) -> Tensor:
+def comparable(cohort: Cohort, rows: Tensor, takes: Tensor, previous: Tensor) -> Tensor:
     """Without the times and previous treatments at which nobody takes the step, whatever their columns."""
     previous = previous.nan_to_num(-1)
-    return rows & (rows & takes).any(0) & torch.isin(previous, previous[rows & takes].unique())
+    taken_then = (cohort.by_step(rows & takes) > 0)[cohort.step]
+    return rows & taken_then & torch.isin(previous, previous[rows & takes].unique())
 
 
-def sides_of(encoding: Encoding, data: Trajectories) -> list[Condition]:
+def sides_of(encoding: Encoding, cohort: Cohort) -> list[Condition]:
     """Every direction in which an edge may lie, in all that a rule can read."""
-    roles = encoding.roles
-    columns = {roles.time: None, roles.treatment: encoding.levels}
-    columns |= {feature.name: feature.levels for feature in encoding.features}
     sides = []
-    for name, levels in columns.items():
+    for name, levels in encoding.vocabulary.columns.items():
         if levels is None:
             sides += [Condition(name, "above"), Condition(name, "below")]
         else:
             sides += [Condition(name, "level", code=code, level=level) for code, level in enumerate(levels)]
     for feature in encoding.features:
-        blank = data.state[feature.name].isnan()
-        if ((blank & data.valid).any(0) & (~blank & data.valid).any(0)).any():  # otherwise it is the time
+        blank = cohort.state[feature.name].isnan()
+        mixed = cohort.by_step(blank & cohort.at_risk) * cohort.by_step(~blank & cohort.at_risk)
+        if mixed.any():  # otherwise it is the time
             sides.append(Condition(feature.name, "missing"))
     return sides
 

@@ -7,7 +7,6 @@ from orthogen.tables.encoding import RARE, Encoding
 from orthogen.tables.features import Feature
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
-from orthogen.tables.records import varies
 from orthogen.tables.roles import among
 
 SPIKES_SHOWN = 4
@@ -31,7 +30,7 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
     for name in (roles.treatment, *roles.measured):
         if roles.is_after(name):
             parts[name].append("measured after its row's treatment")
-        blank = np.isnan(records.values[name][records.exists]).mean()
+        blank = np.isnan(records.column(name)).mean()
         if blank >= 0.005:
             parts[name].append("all blank" if blank == 1 else f"{min(blank, 0.99):.0%} blank")
     return {name: ", ".join(words) for name, words in parts.items()}
@@ -67,7 +66,6 @@ def describe_outcome(outcome: Outcome, panel: Panel) -> list[str]:
 
 def describe_covariate(feature: Feature, panel: Panel) -> list[str]:
     roles = panel.roles
-    grid = panel.records.values[feature.name]
     stated = among(feature.name, roles.numeric + roles.categorical)
     words = ["static" if feature.name in roles.static else "covariate"]
     if feature.levels is None:
@@ -76,6 +74,6 @@ def describe_covariate(feature: Feature, panel: Panel) -> list[str]:
         words.append(guess(f"text with {len(feature.levels)} common levels", "numeric", stated))
     if feature.scale == 0 or feature.levels == []:
         words.append("unused, as it is constant or too few patients have it to keep them private")
-    elif feature.name not in roles.static and not varies(grid).any():
+    elif feature.name not in roles.static and len(panel.records.varying(feature.name)) == 0:
         words.append(guess("constant within each patient, yet known only from its row on", "static", False))
     return words

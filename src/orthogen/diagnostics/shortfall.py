@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orthogen.data.cohort import ahead
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.diagnostics import support as verdicts
 from orthogen.diagnostics.barriers import Barrier, behind, find_barriers
@@ -21,14 +20,11 @@ from orthogen.diagnostics.support import (
     least_chance,
     previous_level,
 )
-from orthogen.learning.nuisances import step_chances
-from orthogen.learning.problem import Cohort
 from orthogen.learning.windows import Windows
 from orthogen.nn.laws import BernoulliLaw
 from orthogen.tables.design import STOP, TRAIN, Design
 from orthogen.tables.encoding import Encoding
 
-BARRED_LATER_NETWORK = "barred later"
 TRAITS_NAMED = 2
 LEAST_TRAIT = 0.5  # SDs
 
@@ -36,15 +32,17 @@ LEAST_TRAIT = 0.5  # SDs
 def fit_support(design: Design, windows: Windows) -> Support:
     plan = windows.plan
     origins = windows.origins
-    follows = plan.followed(design.data)[..., -1]
-    network = fit_follow_chance(windows.nuisances, plan)
-    barriers = find_barriers(plan, design.data, design.encoding)
-    followers = int(follows.any(1).sum())
-    support = Support(network, count_followers(plan, design.data), followers, 0.0, barriers)
+    follows = plan.completed(design.cohort)
+    network = fit_follow_chance(windows.nuisances.problem, plan)
+    barriers = find_barriers(plan, design.cohort, design.encoding)
+    followers = design.cohort.patients_in(follows)
+    support = Support(network, count_followers(plan, design.cohort), followers, 0.0, barriers)
     # Those who are already known to lack support would draw the edge toward the others.
     rest = origins & (support.verdicts(windows.cohort, origins) == verdicts.SUPPORTED)
     if rest.any():
-        least = least_chance(chances(network, windows.cohort, rest), follows, rest)
+        least = least_chance(
+            chances(network, windows.cohort, rest), follows[rest], design.cohort.patient[rest]
+        )
         support = replace(support, least_chance=least)
     return replace(support, barred_later=fit_barred_later(design, windows, support))
 
@@ -52,22 +50,23 @@ def fit_support(design: Design, windows: Windows) -> Support:
 def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
     """For each window that follows the plan up to a later step that nobody so placed takes, its ratio.
 
-    Its mean over origins, (N, T), is the share who would come to such a step if all followed the plan.
+    Its mean over origins is the share who would come to such a step if all followed the plan.
     """
     plan = windows.plan
-    data = windows.cohort.data
-    reached = pad(windows.ratios, (1, 0))
-    chance = step_chances(plan, windows.cohort, windows.chances, 0.0)
+    cohort = windows.cohort
+    reached = pad(windows.uncapped_ratios, (1, 0))
+    chance = windows.stage_chances()
     weights = torch.zeros(windows.origins.shape)
     for stage in range(1, plan.tau):
-        takes = ahead(plan.complies(data, stage), stage)
-        barred = ahead(behind(barriers, stage, data), stage)
-        rest = ahead(plan.faces(data, stage), stage) & windows.origins & ~barred
-        rest &= (rest & takes).any(0)
-        barred |= chance[..., stage] < least_chance(chance[..., stage][rest].double().numpy(), takes, rest)
-        weights = torch.where(barred & (weights == 0), reached[..., stage], weights)
+        takes = cohort.ahead(plan.complies(cohort, stage), stage)
+        barred = cohort.ahead(behind(barriers, stage, cohort), stage)
+        rest = cohort.ahead(plan.faces(cohort, stage), stage) & windows.origins & ~barred
+        rest &= (cohort.by_step(rest & takes) > 0)[cohort.step]
+        least = least_chance(chance[rest, stage].double().numpy(), takes[rest], cohort.patient[rest])
+        barred |= chance[:, stage] < least
+        weights = torch.where(barred & (weights == 0), reached[:, stage], weights)
     # One or two patients with large ratios are no evidence.
-    return weights * ((weights > 0).sum(0) >= MIN_DISCLOSED)
+    return weights * (cohort.by_step(weights > 0) >= MIN_DISCLOSED)[cohort.step]
 
 
 def fit_barred_later(design: Design, windows: Windows, support: Support) -> BernoulliLaw | None:
@@ -75,22 +74,19 @@ def fit_barred_later(design: Design, windows: Windows, support: Support) -> Bern
     if not barred.any():  # the usual case, which needs no pass of the network
         return None
     supported = windows.origins & (support.verdicts(windows.cohort, windows.origins) == verdicts.SUPPORTED)
-    if not ((barred * supported).sum(0) > MOST_UNSUPPORTED / 2 * supported.sum(0)).any():
+    by_step = windows.cohort.by_step
+    if not (by_step(barred * supported) > MOST_UNSUPPORTED / 2 * by_step(supported)).any():
         return None
-    weights = torch.where(barred > 0, barred, windows.ratios[..., -1])
-    if not all(weights[design.part == part].any() for part in (TRAIN, STOP)):
+    weights = torch.where(barred > 0, barred, windows.uncapped_ratios[:, -1])
+    training, stopping = ((weights[rows], barred[rows] > 0) for rows in map(design.rows_of, (TRAIN, STOP)))
+    if not training[0].any() or not stopping[0].any():
         return None
-
-    def examples(cohort: Cohort) -> tuple[Tensor, Tensor]:
-        patients = design.part == (TRAIN if cohort is windows.nuisances.problem.train else STOP)
-        return weights[patients], barred[patients] > 0
-
-    return fit_chance(windows.nuisances, windows.plan, BARRED_LATER_NETWORK, examples)
+    return fit_chance(windows.nuisances.problem, windows.plan, "barred later", training, stopping)
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """Of one plan, for every origin of the study, (N, T).
+    """Of one plan, for every row of the study.
 
     Attributes:
         verdict: Of `Support`.
@@ -106,24 +102,25 @@ class Shortfall:
         at_start = (verdict != verdicts.SUPPORTED) & (verdict != verdicts.BARRED_LATER)
         return cls(verdict, torch.where(at_start, 1.0, barred_weights(windows, support.barriers)))
 
-    def excluded(self, origins: Tensor) -> Tensor:
+    def excluded(self, windows: Windows) -> Tensor:
         """Those left out of an answer among supported patients: nobody where the answer for all stands."""
-        withheld = self.lacking.sum(0) > MOST_UNSUPPORTED * origins.sum(0)
-        return (self.verdict != verdicts.SUPPORTED) & withheld
+        cohort = windows.cohort
+        withheld = cohort.by_step(self.lacking) > MOST_UNSUPPORTED * cohort.by_step(windows.origins)
+        return (self.verdict != verdicts.SUPPORTED) & withheld[cohort.step]
 
     def kinds(self, windows: Windows, support: Support, encoding: Encoding) -> dict[str, Tensor]:
         """The unsupported patients, in groups that are described in words."""
-        data = windows.cohort.data
+        cohort = windows.cohort
         kinds = {"all, as too few follow it at any time": self.verdict == verdicts.FEW_FOLLOWERS}
-        previous = previous_level(data)
+        previous = previous_level(cohort)
         for code, level in enumerate([*encoding.levels, "not recorded"]):
             text = f"those whose previous {encoding.roles.treatment} is {level}"
             kinds[text] = (self.verdict == verdicts.NOBODY_THEN) & (previous == code)
         barred = self.verdict == verdicts.BARRED
         for barrier in support.barriers:
             if barrier.stage == 0:
-                kinds[f"those with {barrier.text}"] = barred & barrier.covers(data)
-                barred = barred & ~barrier.covers(data)
+                kinds[f"those with {barrier.text}"] = barred & barrier.covers(cohort)
+                barred = barred & ~barrier.covers(cohort)
         unlikely = self.verdict == verdicts.UNLIKELY
         text = f"those whose chance of following it is under {100 * support.least_chance:.2g}%"
         if support.least_chance > verdicts.LEAST_CHANCE:
@@ -148,10 +145,10 @@ def later_barrier(barriers: list[Barrier]) -> str:
 
 def traits(group: Tensor, windows: Windows, encoding: Encoding) -> str:
     """The features in which a group differs most from all the patients."""
-    data = windows.cohort.data
-    if group.any(1).sum() < MIN_DISCLOSED:
+    cohort = windows.cohort
+    if cohort.patients_in(group) < MIN_DISCLOSED:
         return ""
-    features = data.features()
+    features = cohort.features()
     everyone = features[windows.origins]
     gaps = ((features[group].mean(0) - everyone.mean(0)) / everyone.std(0).clamp(min=1e-6)).numpy()
     named = [

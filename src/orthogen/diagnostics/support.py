@@ -1,24 +1,22 @@
 """Whether patients like this one, at this time, ever follow the whole plan."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import Trajectories, ahead
-from orthogen.data.histories import Shape
+from orthogen.data.cohort import Cohort
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.barriers import Barrier, behind
 from orthogen.diagnostics.edges import Takers, upper_edge
-from orthogen.learning.generators import WeightedScore, encode
-from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.problem import Cohort
-from orthogen.nn.encoder import EncoderSettings
+from orthogen.learning.drawing import views
+from orthogen.learning.problem import Blueprint, Problem, require_rows
+from orthogen.learning.score import ScoreModule, Terms, WeightedScore
 from orthogen.nn.laws import BernoulliLaw
 from orthogen.plans.plan import Plan
-from orthogen.training.loop import NetworkModule, scaled
+from orthogen.training.loop import train
+from orthogen.training.runtime import Task
 
 LEAST_FOLLOWERS = 10
 LEAST_CHANCE = 0.005
@@ -30,74 +28,74 @@ UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a r
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, BARRED, UNLIKELY, BARRED_LATER = range(6)
 
 
-def follow_network(shape: Shape, encoder: EncoderSettings) -> BernoulliLaw:
-    return BernoulliLaw(replace(shape, outcomes=1, binary=True), encoder)
+Events = tuple[Tensor, Tensor]
+"""For each row of a cohort, its weight and whether an event happened in its window."""
 
 
-def fit_chance(
-    nuisances: Nuisances, plan: Plan, name: str, examples: Callable[[Cohort], tuple[Tensor, Tensor]]
-) -> BernoulliLaw:
-    """The chance of an event in the plan's window, given H_t. `examples` has weights and events, (N, T)."""
-    problem = nuisances.problem
-    title = f"{plan.name}/{name}"
-
-    def objective(cohort: Cohort) -> WeightedScore:
-        weights, events = examples(cohort)
-        labels = events[weights != 0].float()[:, None, None]
-        return WeightedScore(problem, cohort, weights != 0, weights[..., None].float(), lambda draws: labels)
-
-    def blank() -> BernoulliLaw:
-        return follow_network(problem.shape, problem.settings.encoder).to(problem.runtime.device)
-
-    def module() -> NetworkModule:
-        law = blank()
-        train = objective(problem.train)
-        validation = objective(problem.validation)
-        trainer = problem.settings.trainer
-        built = NetworkModule(title, law, train, validation, scaled(trainer, 2 * trainer.propensity_effort))
-        law.start(train.examples(), validation.examples())
-        return built
-
-    return nuisances.fitted(title, blank, module, (name,))
+def blank_chance(blueprint: Blueprint) -> BernoulliLaw:
+    return BernoulliLaw(replace(blueprint.shape, outcomes=1, binary=True), blueprint.settings.encoder)
 
 
-def fit_follow_chance(nuisances: Nuisances, plan: Plan) -> BernoulliLaw:
+def fit_chance(problem: Problem, plan: Plan, name: str, training: Events, stopping: Events) -> BernoulliLaw:
+    """The chance of an event in the plan's window, given the history at its origin."""
+    task = Task(f"{plan.name}/{name}", "support")
+    settings = problem.settings
+
+    def objective(cohort: Cohort, weights: Tensor, events: Tensor, validating: bool) -> WeightedScore:
+        rows = weights != 0
+        labels = events[rows].float()[:, None, None]
+        terms = Terms.of(weights[:, None])
+        return WeightedScore(cohort, rows, terms, lambda draws: labels, settings.method, validating)
+
+    def fit() -> BernoulliLaw:
+        fitting = objective(problem.train, *training, validating=False)
+        validation = objective(problem.validation, *stopping, validating=True)
+        require_rows(task, fitting, validation)
+        law = blank_chance(problem.blueprint)
+        trainer = settings.trainer.scaled(2 * settings.trainer.propensity_effort)
+        module = ScoreModule(law, fitting, validation, trainer)
+        module.start_linear()
+        train(module, task, problem.runtime)
+        return law
+
+    return problem.fitted(task, (name,), fit, lambda: blank_chance(problem.blueprint))
+
+
+def fit_follow_chance(problem: Problem, plan: Plan) -> BernoulliLaw:
     """P(the whole plan is followed and its outcome seen | H_t). It looks ahead, as no propensity does."""
-
-    def examples(cohort: Cohort) -> tuple[Tensor, Tensor]:
-        return plan.origins(cohort.data), plan.followed(cohort.data)[..., -1]
-
-    return fit_chance(nuisances, plan, "support", examples)
+    training = plan.origins(problem.train), plan.completed(problem.train)
+    stopping = plan.origins(problem.validation), plan.completed(problem.validation)
+    return fit_chance(problem, plan, "support", training, stopping)
 
 
-def chances(network: BernoulliLaw, cohort: Cohort, mask: Tensor) -> Array:
-    return encode(network, cohort.histories, mask)[:, 0].sigmoid().cpu().double().numpy()
+def chances(network: BernoulliLaw, cohort: Cohort, rows: Tensor) -> Array:
+    return views(network, cohort.histories, rows).flatten().sigmoid().cpu().double().numpy()
 
 
-def least_chance(chance: Array, takes: Tensor, rows: Tensor) -> float:
-    """The modelled `chance`, of the `rows`, below which one lacks support. `takes` and `rows` are (N, T).
+def least_chance(chance: Array, takes: Tensor, patient: Tensor) -> float:
+    """The modelled `chance` below which one lacks support. Each argument has an entry for the same rows.
 
     A model ranks patients better than it scales them. So where takers stop abruptly along its ranking, as
     at a barrier that several columns make together, that point counts.
     """
-    takers = takes[rows].numpy()
+    takers = takes.numpy()
     if not takers.any():
         return 0.0
-    edge = upper_edge(-chance, Takers(takers, rows.nonzero()[:, 0].numpy()), EXPECTED_AT_EDGE)
+    edge = upper_edge(-chance, Takers(takers, patient.numpy()), EXPECTED_AT_EDGE)
     usual = min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * float(takers.mean()))
     return usual if edge is None else max(usual, -edge)
 
 
-def previous_level(data: Trajectories) -> Tensor:
-    """The previous treatment, with one more level for none or unknown, (N, T)."""
-    return (ahead(data.treatments + 1, -1) - 1) % (data.levels + 1)
+def previous_level(cohort: Cohort) -> Tensor:
+    """The previous treatment, with one more level for none or unknown."""
+    return (cohort.ahead(cohort.treatments + 1, -1) - 1) % (cohort.levels + 1)
 
 
-def count_followers(plan: Plan, data: Trajectories) -> Array:
-    """Patients at each origin by previous treatment, and those who follow from it, (2, T, levels + 1)."""
-    level = torch.nn.functional.one_hot(previous_level(data), data.levels + 1).bool()
-    groups = torch.stack([plan.origins(data), plan.followed(data)[..., -1]])
-    return (groups[..., None] & level).sum(1).double().numpy()
+def count_followers(plan: Plan, cohort: Cohort) -> Array:
+    """Patients at each origin by previous treatment, and those who follow from it, (2, steps, levels + 1)."""
+    level = torch.nn.functional.one_hot(previous_level(cohort), cohort.levels + 1).bool()
+    groups = plan.origins(cohort), plan.completed(cohort)
+    return torch.stack([cohort.by_step(rows[:, None] & level) for rows in groups]).double().numpy()
 
 
 @dataclass(frozen=True)
@@ -121,32 +119,32 @@ class Support:
     barriers: list[Barrier] = field(default_factory=list)
     barred_later: BernoulliLaw | None = None
 
-    def judge(self, cohort: Cohort, mask: Tensor) -> tuple[np.ndarray, Array]:
-        """A verdict, and the chance of following, for the rows that `mask` picks."""
-        chance = chances(self.network, cohort, mask)
-        later = (
-            np.zeros_like(chance) if self.barred_later is None else chances(self.barred_later, cohort, mask)
-        )
+    def judge(self, cohort: Cohort, rows: Tensor) -> tuple[np.ndarray, Array]:
+        """A verdict, and the chance of following, for the rows in a mask."""
+        chance = chances(self.network, cohort, rows)
+        later = np.zeros_like(chance)
+        if self.barred_later is not None:
+            later = chances(self.barred_later, cohort, rows)
         reasons = {
             FEW_FOLLOWERS: np.full(len(chance), self.followers < LEAST_FOLLOWERS),
-            NOBODY_THEN: self._nobody_then(cohort.data, mask),
-            BARRED: behind(self.barriers, 0, cohort.data)[mask].numpy(),
+            NOBODY_THEN: self._nobody_then(cohort, rows),
+            BARRED: behind(self.barriers, 0, cohort)[rows].numpy(),
             UNLIKELY: chance < self.least_chance,
             BARRED_LATER: later > MOST_UNSUPPORTED,
         }
         return np.select(list(reasons.values()), list(reasons), SUPPORTED), chance
 
     def verdicts(self, cohort: Cohort, origins: Tensor) -> Tensor:
-        """(N, T), and SUPPORTED outside the `origins`."""
+        """For every row, and SUPPORTED outside the `origins`."""
         verdicts = torch.full(origins.shape, SUPPORTED)
         verdicts[origins] = torch.as_tensor(self.judge(cohort, origins)[0])
         return verdicts
 
-    def _nobody_then(self, data: Trajectories, mask: Tensor) -> np.ndarray:
+    def _nobody_then(self, cohort: Cohort, rows: Tensor) -> np.ndarray:
         """Whether nobody follows from this time after this previous treatment, and not just by chance."""
         last_origin = np.flatnonzero(self.counts[0].any(1))[-1]
-        step = mask.nonzero()[:, 1].numpy().clip(max=last_origin)
-        previous = previous_level(data)[mask].numpy()
+        step = cohort.step[rows].numpy().clip(max=last_origin)
+        previous = previous_level(cohort)[rows].numpy()
         alike, following = self.counts[:, step, previous]
         ever_alike, ever_following = self.counts.sum(1)[:, previous]
         too_few_to_tell = (ever_following >= LEAST_FOLLOWERS) & (

@@ -2,32 +2,39 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import fields
+from functools import cache
+from typing import TypeVar
 
 import torch
 from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from orthogen.data.cohort import Trajectories
-from orthogen.experiment import code_digests
-from orthogen.learning.problem import State
+from orthogen.benchmarks.scoring import Scorer
+from orthogen.data.cohort import Cohort
+from orthogen.experiment.code_digests import code_digest
+from orthogen.experiment.schema import CLASSES
 from orthogen.system.files import atomic, cache_folder, digest
+from orthogen.training.runtime import State
 
 Value = TypeVar("Value")
+UNSEEN = ("layout", "state", "recorded")
 
 
-def code_digest(components: Iterable[Any]) -> str:
-    """Of the code that fits and scores, and of each component's own, so no edit leaves stale work."""
-    modules = [getattr(part, "func", type(part)).__module__ for part in components]
-    return digest([torch.__version__, code_digests.code_digest(["orthogen.experiment.replicate", *modules])])
+@cache
+def engine_digest() -> str:
+    """Of all the code that builds data, fits and scores, so that no edit to it leaves stale work."""
+    modules = [kind.__module__ for kind in CLASSES]
+    return digest([torch.__version__, code_digest([*modules, Scorer.__module__])])
 
 
-def content_digest(data: Trajectories) -> str:
+def content_digest(cohort: Cohort) -> str:
     """Of all that a model can see of these patients."""
-    parts = {name: part for name, part in vars(data).items() if name not in ("state", "recorded")}
+    parts = {part.name: getattr(cohort, part.name) for part in fields(cohort) if part.name not in UNSEEN}
+    parts |= {"offsets": cohort.layout.offsets, "step": cohort.layout.step}
     tensors = {name: torch.as_tensor(part).contiguous().clone() for name, part in parts.items()}
     return hashlib.sha256(save(tensors)).hexdigest()
 

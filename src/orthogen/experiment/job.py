@@ -1,71 +1,88 @@
 """One job: a composed config, turned into plain objects and into the key of its work."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 from hydra import compose, initialize_config_dir
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from orthogen.benchmarks.base import Benchmark, Dataset
 from orthogen.errors import InputError
-from orthogen.experiment.keys import job_key
-from orthogen.experiment.schema import CONFIGS
+from orthogen.experiment.keys import job_key, score_key, settings_key
+from orthogen.experiment.schema import CONFIGS, SECTIONS, RunConfig
+from orthogen.experiment.wiring import build, described, plain, require_known, typed
 from orthogen.learning import METHOD_VERSION
-from orthogen.learning.problem import Cohort, Problem, Runtime
-from orthogen.learning.settings import Corruption, Settings
-from orthogen.learning.weights import Learner
+from orthogen.learning.catalogue import MODULES
+from orthogen.learning.method import Method
+from orthogen.learning.parts import TARGET, Description, class_of, describe, is_built_in
+from orthogen.learning.problem import Problem
+from orthogen.learning.settings import PARTS, Corruption, Part, Settings
+from orthogen.learning.weights import named, renamed
 from orthogen.nn.backbone import BackboneFactory
-from orthogen.system.files import digest
+from orthogen.nn.transformer import TransformerSettings
+from orthogen.training.runtime import Runtime
+from orthogen.training.settings import SYNONYMS, TrainerSettings
 
-COMPUTATION = ("dataset", "backbone", "encoder", "trainer", "method", "corrupt")
-
-
-def build(node: DictConfig, **arguments: Any) -> Any:
-    try:
-        return instantiate(node, _convert_="all", **arguments)
-    except InstantiationException as error:
-        cause = error.__cause__
-        raise cause if isinstance(cause, InputError) else InputError(str(error)) from None
+NAMED_GROUPS = ("dataset", "backbone", "recipe", "encoder")
+PROPENSITY_SECTIONS = ("encoder", "trainer", "method", "propensity", "callbacks")
 
 
 @dataclass(frozen=True)
 class Job:
-    """Attributes:
-    names: The chosen `dataset`, `backbone` and `recipe`.
-    described: Every setting that bears on a score, as plain data.
+    """All that one run computes.
+
+    Attributes:
+        names: The chosen `dataset`, `backbone`, `recipe` and `encoder`.
+        described: Every setting that bears on a score, as plain data.
+        methods: The learners, each under a name of its own.
     """
 
     names: dict[str, str]
-    described: dict[str, Any]
+    described: dict[str, Description]
     tau: int
     seed: int
     dataset: Dataset
     backbone: BackboneFactory
-    learners: list[Learner]
+    methods: list[Method]
     settings: Settings
     corruption: Corruption
 
     @classmethod
     def of(cls, config: DictConfig, choices: Mapping[str, str]) -> "Job":
-        described: dict[str, Any] = {
-            key: OmegaConf.to_container(config[key], resolve=True) for key in (*COMPUTATION, "learner")
-        }
+        require_known((key for key in config if key != "hydra"), RunConfig)
+        nodes = {key: plain(config[key], key) for key in ("dataset", "backbone", "encoder")}
+        nodes["encoder"].setdefault(TARGET, describe(TransformerSettings)[TARGET])
+        description = {key: described(node, key) for key, node in nodes.items()}
         # The data's fingerprint stands for the file, and a path would leak into shared results.
-        described["dataset"].pop("path", None)
-        parts: list[Any] = [OmegaConf.to_object(config[key]) for key in COMPUTATION[2:]]
+        description["dataset"] = {name: x for name, x in description["dataset"].items() if name != "path"}
+        sections = {key: typed(kind, plain(config[key], key), key) for key, kind in SECTIONS.items()}
+        description |= {key: asdict(section) for key, section in sections.items()}
+        parts = {}
+        for key in PARTS:
+            parts[key], description[key] = part_of(plain(config[key], key), key, nodes["encoder"])
+        callbacks = plain(config.callbacks, "callbacks")
+        description["callbacks"] = {
+            name: described(plain(node, f"callbacks.{name}"), f"callbacks.{name}")
+            for name, node in callbacks.items()
+        }
+        methods, description["learner"] = methods_of(plain(config.learner, "learner"))
+        settings = Settings(
+            build(nodes["encoder"], "encoder"), sections["trainer"], sections["method"], **parts
+        )
+        dataset = build(nodes["dataset"], "dataset")
+        if not isinstance(dataset, Dataset):
+            raise InputError("dataset must be a subclass of orthogen.benchmarks.base.Dataset.")
         return cls(
-            names={key: choices[key] for key in ("dataset", "backbone", "recipe")},
-            described=described,
+            names={key: str(choices[key]) for key in NAMED_GROUPS},
+            described=description,
             tau=config.tau,
             seed=config.seed,
-            dataset=build(config.dataset),
-            backbone=build(config.backbone),
-            learners=[build(node) for node in config.learner.values()],
-            settings=Settings(*parts[:3]),
-            corruption=parts[3],
+            dataset=dataset,
+            backbone=build(nodes["backbone"], "backbone"),
+            methods=methods,
+            settings=settings,
+            corruption=sections["corrupt"],
         )
 
     @classmethod
@@ -80,13 +97,21 @@ class Job:
 
     @property
     def key(self) -> str:
-        """Jobs with one key compute the same from the same data, whichever learners they ask for."""
         return job_key(self.described, self.tau, self.seed, METHOD_VERSION)
+
+    def score_key(self, learner: str) -> str:
+        return score_key(self.described, learner, self.tau, self.seed, METHOD_VERSION)
+
+    def method_key(self, name: str | None) -> str | None:
+        """Tells a user's own learner from another of the same name. A built-in one needs nothing."""
+        section = self.described["learner"].get(name or "", {})
+        return None if is_built_in(section) else settings_key({"learner": section})
 
     @property
     def propensity_key(self) -> str:
         """The propensity knows no horizon and no backbone, so jobs that differ only in those share this."""
-        return digest([METHOD_VERSION, self.seed, asdict(self.settings)])
+        sections = {name: self.described[name] for name in PROPENSITY_SECTIONS}
+        return settings_key(sections, METHOD_VERSION, self.seed)
 
     @property
     def title(self) -> str:
@@ -94,5 +119,48 @@ class Job:
         return f"{names['recipe']}_{names['dataset']}_{names['backbone']}_tau{self.tau}_seed{self.seed}"
 
     def problem(self, benchmark: Benchmark, runtime: Runtime) -> Problem:
-        cohorts = Cohort.of(benchmark.train), Cohort.of(benchmark.validation)
-        return Problem(*cohorts, self.backbone, self.settings, self.seed, self.corruption, runtime)
+        return Problem(
+            train=benchmark.train,
+            validation=benchmark.validation,
+            backbone=self.backbone,
+            settings=self.settings,
+            seed=self.seed,
+            corruption=self.corruption,
+            runtime=runtime,
+        )
+
+
+def part_of(node: Description, key: str, common_encoder: Description) -> tuple[Part, Description]:
+    """An encoder that names no class is a set of changes to the common one."""
+    encoder = plain(node.pop("encoder", None) or {}, f"{key}.encoder")
+    changes = plain(node.pop("trainer", None) or {}, f"{key}.trainer")
+    node.setdefault(TARGET, describe(MODULES[key])[TARGET])
+    part = Part(module=build(node, key))
+    if not issubclass(class_of(part.module), MODULES[key]):
+        raise InputError(f"{key} must be a subclass of {describe(MODULES[key])[TARGET]}.")
+    description = described(node, key)
+    if encoder:
+        encoder = encoder if TARGET in encoder else common_encoder | encoder
+        part.encoder = build(encoder, f"{key}.encoder")
+        description = description | {"encoder": described(encoder, f"{key}.encoder")}
+    if changes:
+        checked = typed(TrainerSettings, changes, f"{key}.trainer")
+        part.trainer = {name: getattr(checked, name) for name in (SYNONYMS.get(x, x) for x in changes)}
+        description = description | {"trainer": part.trainer}
+    return part, description
+
+
+def methods_of(nodes: Description) -> tuple[list[Method], Description]:
+    """Where two would have one name, as two configurations of a class do, their keys name them."""
+    methods = {}
+    for key, node in nodes.items():
+        method = build(plain(node, f"learner.{key}"), f"learner.{key}")
+        if not isinstance(method, Method):
+            raise InputError(f"learner.{key} must be a subclass of Learner or of Method.")
+        methods[key] = named(method, key)
+    uses = Counter(method.name for method in methods.values())
+    methods = {key: renamed(x, key) if uses[x.name] > 1 else x for key, x in methods.items()}
+    description = {method.name: described(nodes[key], f"learner.{key}") for key, method in methods.items()}
+    if not methods or len(description) < len(methods):
+        raise InputError("learner must list one or more learners, each with a name of its own.")
+    return list(methods.values()), description

@@ -5,26 +5,27 @@ introduced with. So a moved file or a new field changes no key, and a changed de
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from orthogen.experiment.schema import COMPONENTS, SECTIONS
+from orthogen.learning.parts import TARGET, class_name, is_built_in
 from orthogen.system.files import digest
 
 Described = Mapping[str, Any]
 """Settings as plain data, by section, as `settings` in result.json has them."""
 
 LEDGER = Path(__file__).with_name("first_defaults.json")
-TARGET = "_target_"
 CODE = "_code_"
 """Beside the target of a user's own class: a digest of its source."""
-
-
-def class_name(section: Described) -> str:
-    return str(section.get(TARGET, "")).rpartition(".")[2]
+DISPLAY = ("log_every_n_steps", "enable_progress_bar", "enable_model_summary", "profiler")
+OBSERVERS = ("ModelCheckpoint", "LearningRateMonitor", "TQDMProgressBar", "RichProgressBar")
+UNIT_WEIGHTS = ("PlugIn", "RegressionAdjusted", "Orthogonal")
+"""Learners whose weights sum to one on every row, so that `UNEVEN_WEIGHTS` cannot change their scores."""
+UNEVEN_WEIGHTS = ("self_normalise", "skip_unweighted")
 
 
 def current_defaults() -> dict[str, Any]:
@@ -51,7 +52,7 @@ def entries(name: str, section: Described) -> Iterator[tuple[str, Any]]:
 
 def canonical(name: str, section: Described) -> dict[str, Any]:
     defaults = first_defaults()
-    own = CODE in section
+    own = CODE in section or not is_built_in(section)
     kept = {}
     for entry, value in entries(name, section):
         if not own and entry in defaults and value == defaults[entry]:
@@ -62,13 +63,43 @@ def canonical(name: str, section: Described) -> dict[str, Any]:
     return kept
 
 
+def without(section: Described, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name, value in section.items() if name not in names}
+
+
+def computing(settings: Described) -> dict[str, Any]:
+    """Without the settings that only watch a fit."""
+    kept = dict(settings)
+    if "trainer" in kept:
+        kept["trainer"] = without(kept["trainer"], DISPLAY)
+    callbacks = kept.pop("callbacks", {})
+    acting = {name: x for name, x in callbacks.items() if CODE in x or class_name(x) not in OBSERVERS}
+    return kept | {"callbacks": acting} if acting else kept
+
+
+def has_unit_weights(learner: Described) -> bool:
+    return is_built_in(learner) and class_name(learner) in UNIT_WEIGHTS
+
+
+def bearing(settings: Described, learner: str) -> dict[str, Any]:
+    """The settings that bear on one learner's score."""
+    kept = computing(settings)
+    kept["learner"] = own = settings["learner"].get(learner, settings["learner"])
+    if has_unit_weights(own):
+        kept["method"] = without(kept["method"], UNEVEN_WEIGHTS)
+    return kept
+
+
 def settings_key(settings: Described, *context: object) -> str:
     """Of these sections, and of whatever else the work depends on."""
-    sections = {name: canonical(name, section) for name, section in settings.items()}
+    sections = {name: canonical(name, section) for name, section in computing(settings).items()}
     return digest([context, {name: kept for name, kept in sections.items() if kept}])
 
 
 def job_key(settings: Described, tau: int, seed: int, method_version: int) -> str:
     """Jobs with one key compute the same from the same data, whichever learners they ask for."""
-    shared = {name: section for name, section in settings.items() if name != "learner"}
-    return settings_key(shared, method_version, tau, seed)
+    return settings_key(without(settings, ["learner"]), method_version, tau, seed)
+
+
+def score_key(settings: Described, learner: str, tau: int, seed: int, method_version: int) -> str:
+    return settings_key(bearing(settings, learner), learner, method_version, tau, seed)

@@ -1,37 +1,29 @@
-"""Where training curves and final scores go. Only settings and aggregates reach a logger."""
+"""Lightning's logger for Weights & Biases, made fit for work on patients' data."""
 
-import csv
 import os
 import re
-from dataclasses import astuple, fields
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
+
+from pytorch_lightning import loggers
 
 from orthogen.errors import InputError
-from orthogen.learning.problem import Epoch
 
-
-class Logger(Protocol):
-    def log(self, epoch: Epoch) -> None: ...
-
-    def finish(self, summary: dict[str, float] | None) -> None:
-        """`summary` is None when the job failed."""
-        ...
-
-
-class CsvLogger:
-    """Writes curves.csv in the run's folder. The scores are in result.json beside it."""
-
-    def __init__(self, folder: Path, title: str, settings: dict[str, Any]) -> None:
-        self.file = (folder / "curves.csv").open("w", newline="", buffering=1, encoding="utf-8")
-        self.writer = csv.writer(self.file)
-        self.writer.writerow(part.name for part in fields(Epoch))
-
-    def log(self, epoch: Epoch) -> None:
-        self.writer.writerow(astuple(epoch))
-
-    def finish(self, summary: dict[str, float] | None) -> None:
-        self.file.close()
+PRIVATE: dict[str, Any] = {
+    "console": "off",
+    "host": "orthogen",
+    "program": "orthogen",
+    "program_relpath": "orthogen",
+    "program_abspath": "orthogen",
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "disable_job_creation": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 def without_paths(settings: Any) -> Any:
@@ -45,45 +37,46 @@ def without_paths(settings: Any) -> Any:
     return "(a path)" if isinstance(settings, os.PathLike) or is_path else settings
 
 
-class WandbLogger:
-    """One Weights & Biases run per job, without the console, command line, code, git state or paths."""
+class WandbLogger(loggers.WandbLogger):
+    """Sends no console, command line, code, git state, path or model.
 
-    def __init__(self, folder: Path, title: str, settings: dict[str, Any], **options: Any) -> None:
+    A job's first logger starts its run. Those of its networks join that run, each with a `prefix`.
+    """
+
+    LOGGER_JOIN_CHAR = "/"
+
+    def __init__(
+        self,
+        save_dir: Path,
+        name: str,
+        prefix: str = "",
+        project: str = "orthogen",
+        entity: str | None = None,
+        mode: Any = None,
+        group: str | None = None,
+        job_type: str | None = None,
+        tags: list[str] | None = None,
+        notes: str | None = None,
+    ) -> None:
         os.environ["WANDB_ERROR_REPORTING"] = "false"  # it has no setting, and a traceback holds paths
         try:
             import wandb
         except ImportError as error:
             raise InputError("logger=wandb needs wandb: install OrthoGen's 'wandb' extra.") from error
-        private = wandb.Settings(
-            console="off",
-            host="orthogen",
-            program="orthogen",
-            program_relpath="orthogen",
-            program_abspath="orthogen",
-            disable_git=True,
-            disable_code=True,
-            save_code=False,
-            disable_job_creation=True,
-            x_disable_meta=True,
-            x_disable_stats=True,
-            x_disable_machine_info=True,
-            x_save_requirements=False,
-        )
-        self.run = wandb.init(
-            dir=folder,
-            name=title,
-            config=without_paths(settings),
-            settings=private,
-            reinit="create_new",
-            **options,
-        )
-
-    def log(self, epoch: Epoch) -> None:
-        if epoch.number == 1:
-            self.run.define_metric(f"{epoch.model}/*", step_metric=f"{epoch.model}/epoch")
-        point = {"epoch": epoch.number, "train": epoch.train_loss, "validation": epoch.validation_loss}
-        self.run.log({f"{epoch.model}/{key}": x for key, x in point.items() if x is not None})
-
-    def finish(self, summary: dict[str, float] | None) -> None:
-        self.run.summary.update(summary or {})
-        self.run.finish(exit_code=int(summary is None))
+        run = wandb.run
+        if not prefix or run is None:
+            run = wandb.init(
+                dir=save_dir,
+                name=name,
+                project=project,
+                entity=entity,
+                mode=mode,
+                group=group,
+                job_type=job_type,
+                tags=tags,
+                notes=notes,
+                settings=wandb.Settings(**PRIVATE),
+                reinit="finish_previous",
+            )
+            run.define_metric("*", step_metric="trainer/global_step")
+        super().__init__(save_dir=save_dir, experiment=run, prefix=prefix)

@@ -1,7 +1,8 @@
-"""The Hydra entry point behind `python run.py` and `orthogen run`."""
+"""The Hydra entry point behind `python run.py` and `orthogen run`, and `orthogen table`."""
 
 import sys
 import traceback
+from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,16 @@ from rich.console import Console
 from rich.table import Table
 
 from orthogen.errors import OrthoGenError
+from orthogen.experiment.arguments import mended
+from orthogen.experiment.comparison import tabulate
 from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
 from orthogen.experiment.runner import run_job
-from orthogen.experiment.schema import CONFIGS
+from orthogen.experiment.schema import BUILT_IN_ROWS, CONFIGS
 from orthogen.system.reaper import reaping
 
 FAILURE = "failure.txt"
+DEFAULT_TAU = 3
 
 
 class SweepWatcher(Callback):
@@ -38,22 +42,20 @@ class SweepWatcher(Callback):
 
 
 def show(result: Result, folder: Path) -> None:
-    references = [name for name in ("floor", "baseline") if result.get(name)]
     title = f"{result['dataset']}, {result['backbone']}, tau={result['tau']}, seed={result['seed']}"
-    compared = [column for name in references for column in (name, "ratio")]
+    reference = result.get("floor") or result.get("baseline")
+    compared = ["floor" if result.get("floor") else "baseline", "ratio"] if reference else []
     table = Table("learner", result["metric"], *compared, "recipe", "time", title=title)
     for learner, score in result["scores"].items():
-        cells = [x for name in references for x in (f"{result[name]:.4g}", f"{score / result[name]:.2f}")]
+        cells = [f"{reference:.4g}", f"{score / reference:.2f}"] if reference else []
         table.add_row(
             learner, f"{score:.4g}", *cells, result["recipe"], f"{result['seconds']['total']:.0f} s"
         )
     Console(markup=False).print(table)
     if result.get("patients_scored"):
         print(f"{result['patients_scored']} test patients scored.")
-    if result.get("mean_ratio"):
-        print(
-            f"Mean capped ratio by step (1 is ideal): {', '.join(f'{r:.2f}' for r in result['mean_ratio'])}."
-        )
+    if ratios := result.get("mean_ratio"):
+        print(f"Mean capped ratio by step (1 is ideal): {', '.join(f'{ratio:.2f}' for ratio in ratios)}.")
     if result.get("reused"):
         print("Finished work was reused; cache=false fits anew.")
     print(f"Saved in {folder}")
@@ -61,10 +63,14 @@ def show(result: Result, folder: Path) -> None:
 
 def task(config: DictConfig) -> None:
     run = HydraConfig.get()
-    folder, in_sweep = Path(run.runtime.output_dir), run.mode == RunMode.MULTIRUN
+    folder = Path(run.runtime.output_dir)
+    in_sweep = run.mode == RunMode.MULTIRUN
+    tau_stated = config.tau != DEFAULT_TAU or any(
+        x.startswith(("tau=", "horizon=")) for x in run.overrides.task
+    )
     name = " ".join(run.overrides.task)
     try:
-        result = run_job(Job.of(config, run.runtime.choices), config, folder, in_sweep)
+        result = run_job(Job.of(config, run.runtime.choices), config, folder, in_sweep, tau_stated)
     except Exception as error:
         expected = isinstance(error, OrthoGenError)
         if not in_sweep:
@@ -83,11 +89,22 @@ def task(config: DictConfig) -> None:
 
 def main() -> None:
     """Reads Hydra's arguments from the command line."""
+    sys.argv[1:] = mended(sys.argv[1:])
     SweepWatcher.folder = None
     with SweepWatcher.until_exit:
         hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
     if SweepWatcher.folder is not None:
+        if any(SweepWatcher.folder.glob("*/**/result.json")):
+            print(f"\n{tabulate([SweepWatcher.folder], SweepWatcher.folder / 'table', BUILT_IN_ROWS)}")
         print(f"Saved in {SweepWatcher.folder}")
         notes = [note.read_text("utf-8") for note in sorted(SweepWatcher.folder.glob(f"*/{FAILURE}"))]
         if notes:
             sys.exit(f"{len(notes)} of the sweep's jobs failed:\n" + "".join(notes).rstrip())
+
+
+def table(options: Namespace) -> None:
+    """`orthogen table`."""
+    beside = None if options.alone else options.beside or BUILT_IN_ROWS
+    stem = options.out or options.folders[0] / "table"
+    print(tabulate(options.folders, stem, beside))
+    print(f"Saved as {stem}.md, .csv and .tex")

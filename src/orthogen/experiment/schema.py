@@ -14,49 +14,54 @@ from omegaconf import MISSING, OmegaConf
 from orthogen.benchmarks.mimic import MimicReal, MimicSemi
 from orthogen.benchmarks.physionet import PhysionetReal, PhysionetSemi
 from orthogen.benchmarks.synthetic import Synthetic
-from orthogen.learning.settings import Corruption, MethodSettings, Settings, TrainerSettings
-from orthogen.nn.diffusion import DiffusionSettings
-from orthogen.nn.encoder import EncoderSettings
-from orthogen.nn.flow import FlowSettings
+from orthogen.learning.catalogue import BACKBONES, BUILT_IN, ENCODERS
+from orthogen.learning.settings import Corruption, MethodSettings
+from orthogen.training.settings import TrainerSettings
 
 PACKAGE = Path(__file__).parents[1]
-# A wheel carries the configs inside the package; a checkout has them at its root.
-CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parents[1] / "configs"
+# A wheel carries the configs and the committed rows inside the package; a checkout has them at its root.
+HOME = PACKAGE if (PACKAGE / "configs").is_dir() else PACKAGE.parents[1]
+CONFIGS = HOME / "configs"
+BUILT_IN_ROWS = HOME / "results" / "tables"
 
-COMPONENTS = {
+DATASETS = {
     "synthetic": Synthetic,
     "physionet_semi": PhysionetSemi,
     "physionet_real": PhysionetReal,
     "mimic_semi": MimicSemi,
     "mimic_real": MimicReal,
-    "nf": FlowSettings,
-    "dm": DiffusionSettings,
 }
-SECTIONS = {
-    "encoder": EncoderSettings,
-    "trainer": TrainerSettings,
-    "method": MethodSettings,
-    "corrupt": Corruption,
-}
+COMPONENTS: dict[str, Any] = {**DATASETS, **BACKBONES, **ENCODERS}
+SECTIONS: dict[str, Any] = {"trainer": TrainerSettings, "method": MethodSettings, "corrupt": Corruption}
+CLASSES: list[Any] = [*DATASETS.values(), *BUILT_IN]
 
 
 @dataclass
-class RunConfig(Settings):
-    """Attributes:
-    task: `replicate` fits and scores; `search` fits the terminal nuisance alone; `bias` measures
-        the risks' bias under known nuisance errors.
-    device: `auto` takes a GPU when there is one.
-    threads: Torch threads per job. The networks are too small to gain from more.
-    cache: Whether finished work is stored and reused.
-    record: A folder that also gets the result, as a row for tables and figures.
-    label: Tells the rows of a study apart, in that folder.
+class RunConfig:
+    """Every key of a run. docs/experiments.md describes the groups.
+
+    Attributes:
+        task: `replicate` fits and scores; `search` fits the terminal nuisance alone; `bias` measures
+            the risks' bias under known nuisance errors.
+        device: `auto` takes a GPU when there is one.
+        threads: Torch threads per job. The networks are too small to gain from more.
+        cache: Whether finished work is stored and reused.
+        record: A folder that also gets the result, as a row for tables and figures.
+        label: Tells the rows of a study apart, in that folder.
     """
 
     dataset: Any = MISSING
     backbone: Any = MISSING
     learner: Any = MISSING
-    logger: Any = MISSING
+    encoder: Any = MISSING
+    propensity: Any = MISSING
+    continuation: Any = MISSING
+    target: Any = MISSING
+    trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    method: MethodSettings = field(default_factory=MethodSettings)
     corrupt: Corruption = field(default_factory=Corruption)
+    logger: Any = field(default_factory=dict)
+    callbacks: Any = field(default_factory=dict)
     tau: int = MISSING
     seed: int = 0
     out: str = MISSING

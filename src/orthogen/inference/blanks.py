@@ -7,11 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from orthogen.data.cohort import Trajectories
-from orthogen.data.histories import Histories
-from orthogen.learning.predictor import Predictor, at_step
+from orthogen.data.cohort import Cohort
+from orthogen.learning.method import Predictor
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.features import Feature
 from orthogen.tables.query import Query
@@ -27,12 +25,12 @@ def hangs_on_blanks(query: Query, encoding: Encoding, predictor: Predictor) -> d
     for feature in encoding.features:
         columns = slice(first, first + len(feature.names))
         first = columns.stop
-        blank = np.isnan(query.at_decision(query.data.state[feature.name]))
+        blank = np.isnan(query.at_decision(query.cohort.state[feature.name]))
         unfamiliar = blank & query.present & (query.step >= encoding.completeness.known_from[feature.name])
         if unfamiliar.any() and feature.scale and feature.names:
             variances[feature.name] = np.zeros(len(blank))
-            patients = query.data.select(torch.as_tensor(unfamiliar))
-            step = torch.as_tensor(query.step[unfamiliar])
+            patients = query.cohort.select(torch.as_tensor(unfamiliar))
+            step = query.step[unfamiliar]
             variances[feature.name][unfamiliar] = spread_over(feature, columns, patients, step, predictor)
     if not variances:
         return {}
@@ -42,18 +40,18 @@ def hangs_on_blanks(query: Query, encoding: Encoding, predictor: Predictor) -> d
 
 
 def spread_over(
-    feature: Feature, columns: slice, data: Trajectories, step: Tensor, predictor: Predictor
+    feature: Feature, columns: slice, cohort: Cohort, step: np.ndarray, predictor: Predictor
 ) -> np.ndarray:
     """The variance of each patient's mean over plausible values, as a share of their predicted variance."""
     values = torch.tensor([[-1.0], [1.0]]) if feature.levels is None else torch.eye(len(feature.levels))
     means = []
     variances = []
     for value in values:
-        inputs = data.features()
-        inputs[..., columns] = value
-        past_outcomes, covariates = inputs.split([data.past_outcomes.shape[2], data.covariates.shape[2]], -1)
-        histories = Histories.of(replace(data, past_outcomes=past_outcomes, covariates=covariates))
-        mean, variance = predictor.moments(histories, at_step(histories, step), DRAWS)
+        inputs = cohort.features()
+        inputs[:, columns] = value
+        past_outcomes, covariates = inputs.split([cohort.shape.past_outcomes, cohort.shape.covariates], -1)
+        filled = replace(cohort, past_outcomes=past_outcomes, covariates=covariates)
+        mean, variance = predictor.moments(filled, filled.at(step), DRAWS)
         means.append(mean)
         variances.append(variance)
     between = torch.stack(means).var(0, correction=0)

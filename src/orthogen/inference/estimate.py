@@ -7,9 +7,9 @@ from statistics import NormalDist
 import numpy as np
 
 from orthogen.diagnostics.audit import DROPOUT_NOTE
+from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import UNSEEN_EVENTS
 from orthogen.inference.averages import Averages, Followers
-from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
 
 Z = NormalDist().inv_cdf(0.975)
 

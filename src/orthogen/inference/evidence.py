@@ -20,7 +20,6 @@ from orthogen.diagnostics.overlap import Table, balance_table, overlap_table
 from orthogen.diagnostics.support import Support
 from orthogen.inference.survey import Survey, Tally
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.problem import Cohort
 from orthogen.learning.windows import Windows
 from orthogen.plans.plan import Plan
 from orthogen.tables.design import CHECK, TRAIN, Design
@@ -63,10 +62,11 @@ class Evidence:
 
 def study_windows(design: Design, nuisances: Nuisances) -> list[Windows]:
     """Every patient, each with a nuisance set that was not fitted to them."""
-    cohort = Cohort.of(design.data)
-    folds = nuisances.spread(cohort)
-    folds[design.part == TRAIN] = nuisances.problem.fold_of
-    return Windows.of(nuisances, list(design.plans.values()), cohort, folds, design.encoding.outcomes)
+    cohort = design.cohort
+    fold_of = nuisances.spread(cohort)
+    fold_of[design.part == TRAIN] = nuisances.problem.fold_of
+    chances = nuisances.chances(cohort, fold_of)
+    return [Windows(nuisances, plan, cohort, fold_of, chances) for plan in design.plans.values()]
 
 
 def stored_cuts(outcome: Outcome, named: Sequence[float]) -> list[float]:
@@ -88,7 +88,7 @@ def gather_evidence(
     encoding = design.encoding
     nuisances = windows[0].nuisances
     problem = nuisances.problem
-    survey = Survey(windows, supports)
+    survey = Survey(windows, encoding.outcomes, supports)
     cuts = [stored_cuts(outcome, named) for outcome, named in zip(encoding.outcomes, thresholds, strict=True)]
     everyone, *supported = survey.tallies(cuts)
     seed = derive_seed(problem.seed, "calibration") >> 1
@@ -100,11 +100,9 @@ def gather_evidence(
         checks = calibration(unseen, next(iter(models.values())), seed)
         if has_followers(nuisances, plan):
             models[BASELINE] = linear_sampler(plan, problem.train, problem.validation)
-        scores = (
-            [{} for _ in checks]
-            if checks[0].verdict == "too few"
-            else doubly_robust_crps(unseen, models, seed)
-        )
+        scores: list[dict[str, Score]] = [{} for _ in checks]
+        if checks[0].verdict != "too few":
+            scores = doubly_robust_crps(unseen, models, seed, encoding.outcomes)
         kinds = survey.shortfalls[p].kinds(whole, supports[plan.name], encoding)
         plans[plan.name] = PlanEvidence(
             overlap=overlap_table(whole),
@@ -119,6 +117,4 @@ def gather_evidence(
 def has_followers(nuisances: Nuisances, plan: Plan) -> bool:
     """Whether the learners that use followers alone can be fitted and stopped."""
     problem = nuisances.problem
-    return all(
-        bool(plan.followed(cohort.data)[..., -1].any()) for cohort in (problem.train, problem.validation)
-    )
+    return all(plan.completed(cohort).any() for cohort in (problem.train, problem.validation))

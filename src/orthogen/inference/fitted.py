@@ -1,69 +1,68 @@
-"""Everything that a fitted model consists of, as plain data. Changing it means a new MODEL_FORMAT."""
+"""A fitted study: its networks, and the aggregates that answer for its population."""
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
-from orthogen.data.histories import Shape
-from orthogen.data.scaling import Array
-from orthogen.diagnostics.barriers import Barrier
+from orthogen.diagnostics.support import Support
 from orthogen.inference.evidence import Evidence
-from orthogen.learning.settings import Settings
-from orthogen.nn.diffusion import DiffusionSettings
-from orthogen.nn.flow import FlowSettings
+from orthogen.inference.request import Request
+from orthogen.learning.method import Predictor
+from orthogen.learning.nuisances import Continuation, Nuisances
+from orthogen.learning.propensity import PropensityNetwork
+from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
+from orthogen.training.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class FittedPlan:
-    """Attributes:
-    steps: As the user wrote them.
-    laws: The names of the networks whose mixture predicts.
-    counts: Of patients and followers by origin and previous treatment.
-    decision: The step that population answers describe by default.
-    least_chance: See `Support`.
-    barriers: Likewise.
-    steps_needed: The known steps that a short history must end with; None if only a whole one will do.
+    """All that has been fitted for one plan.
+
+    Attributes:
+        stages: As the user wrote them.
+        predictor: Answers for a patient.
+        continuation: With the propensity, answers for the population.
+        support: Judges whether the data can answer for a patient.
+        decision: The step that population answers describe by default.
+        steps_needed: The known steps that a short history must end with; None if only a whole one will do.
     """
 
-    steps: list[str]
-    laws: list[str]
-    counts: Array
+    stages: list[str]
+    predictor: Predictor
+    continuation: Continuation
+    support: Support
     decision: int
-    least_chance: float
-    barriers: list[Barrier]
     steps_needed: int | None
+
+    @property
+    def tau(self) -> int:
+        return len(self.stages)
 
 
 @dataclass(frozen=True)
 class FittedModel:
-    """Attributes:
-    flow: The backbone's settings, if it is the flow.
-    diffusion: Its settings otherwise.
-    thresholds: Those that the user named, per outcome.
-    fingerprint: Of the encoded table, to recognise it again.
-    question_time: The decision time that a report describes, if the study named one.
-    among: Whom population answers are about by default.
+    """All that a saved model holds. There is no patient's row in it.
+
+    Attributes:
+        request: What was asked for.
+        encoding: How its table was read.
+        propensities: One for each fold.
+        plans: By name.
+        thresholds: Those that the user named, per outcome.
+        evidence: Its population averages and diagnostics.
+        fingerprint: Of the encoded table, to recognise it again.
+        versions: Of the software that fitted it.
     """
 
-    learner: str
-    flow: FlowSettings | None
-    diffusion: DiffusionSettings | None
-    settings: Settings
-    seed: int
-    shape: Shape
+    request: Request
     encoding: Encoding
+    propensities: list[PropensityNetwork]
     plans: dict[str, FittedPlan]
     thresholds: list[list[float]]
-    question_time: float | None
-    among: str
     evidence: Evidence
-    networks: dict[str, dict[str, Tensor]]
     fingerprint: str
     versions: dict[str, str]
 
-    @property
-    def backbone(self) -> FlowSettings | DiffusionSettings:
-        backbone = self.flow or self.diffusion
-        assert backbone is not None
-        return backbone
+    def nuisances(self, design: Design, runtime: Runtime) -> Nuisances:
+        """Its own, together with the patients that they were fitted to."""
+        continuations = {name: plan.continuation for name, plan in self.plans.items()}
+        return Nuisances(self.request.problem(design, runtime), self.propensities, continuations)

@@ -13,10 +13,10 @@ from orthogen.inference.estimate import Estimate, Z, contrast
 from orthogen.inference.fitted import FittedModel
 from orthogen.inference.standing import Standing
 from orthogen.inference.survey import Survey
-from orthogen.inference.verdicts import require_start
-from orthogen.learning.problem import torch_threads
 from orthogen.plans.rules import same_steps
 from orthogen.tables.outcomes import Outcome, choose_outcome
+from orthogen.tables.starts import require_start
+from orthogen.training.devices import torch_threads
 
 At = float | str | None
 Threshold = tuple[float, bool] | None
@@ -150,7 +150,7 @@ class Population:
 
     def _standing(self, plans: list[str], at: At) -> Standing:
         fitted = [self.model.plans[name] for name in plans]
-        if len(fitted[0].steps) != len(fitted[-1].steps):
+        if fitted[0].tau != fitted[-1].tau:
             raise InputError(
                 f"Plans '{plans[0]}' and '{plans[1]}' differ in length, so they end at different times."
             )
@@ -159,14 +159,13 @@ class Population:
         encoding = self.model.encoding
         step = fitted[0].decision if at is None else encoding.timing.step_of(at)
         for name, plan in zip(plans, fitted, strict=True):
-            require_start(
-                encoding, name, len(plan.steps), step, np.flatnonzero(plan.counts[0].any(1)).tolist()
-            )
+            starts = np.flatnonzero(plan.support.counts[0].any(1)).tolist()
+            require_start(encoding, name, plan.tau, step, starts)
         return Standing.of(self.model.evidence, plans, step, self.among)
 
     def _signs(self, plans: list[str], standing: Standing) -> np.ndarray:
         signs = np.zeros(len(standing.tally.plans))
-        steps = [self.model.plans[name].steps for name in plans]
+        steps = [self.model.plans[name].stages for name in plans]
         if len(plans) == 1 or not same_steps(*steps):
             signs[[standing.columns[name] for name in plans]] = [1, -1][: len(plans)]
         return signs
@@ -198,7 +197,7 @@ class Population:
         if slot == POOLED:
             return None, None
         timing = self.model.encoding.timing
-        return timing.decision_time(slot), timing.outcome_time(slot, len(self.model.plans[plan].steps))
+        return timing.decision_time(slot), timing.outcome_time(slot, self.model.plans[plan].tau)
 
     def _question(self, plans: list[str], j: int, threshold: Threshold, slot: int) -> str:
         encoding = self.model.encoding

@@ -12,9 +12,9 @@ from torch import Tensor
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.audit import DROPOUT_NOTE
 from orthogen.errors import InputError
-from orthogen.learning.predictor import Predictor
-from orthogen.learning.problem import torch_threads
+from orthogen.learning.method import Predictor
 from orthogen.tables.outcomes import Outcome, choose_outcome, choose_threshold
+from orthogen.training.devices import torch_threads
 from orthogen.training.seeds import derive_seed
 
 RISK_DRAWS = 10_000
@@ -43,14 +43,14 @@ class Prediction:
         details: pd.DataFrame,
         outcomes: list[Outcome],
         predictor: Predictor,
-        encoded: Tensor,
+        view: Tensor,
         given: np.ndarray,
         draws: int,
         seed: int,
     ) -> None:
         self.plan, self.details, self.ids, self.draws = plan, details, details.index, draws
         self.outcomes = [outcome.name for outcome in outcomes]
-        self._outcomes, self._predictor, self._encoded = outcomes, predictor, encoded
+        self._outcomes, self._predictor, self._view = outcomes, predictor, view
         self._given, self._seed = given, seed
 
     @property
@@ -113,8 +113,8 @@ class Prediction:
             raise InputError("prob needs below= or above=.")
         (threshold, is_above), risk = chosen, np.full(len(self.ids), np.nan)
         cut = self._outcomes[j].network_cut(threshold, is_above)
-        encoded = self._encoded[self._given]
-        exact = self._predictor.below(encoded, torch.full((len(encoded), 1), cut).clamp(-1e6, 1e6))
+        view = self._view[self._given]
+        exact = self._predictor.below(view, torch.full((len(view), 1), cut).clamp(-1e6, 1e6))
         if exact is not None:
             risk[self._given] = exact[:, 0].numpy()
         else:
@@ -150,6 +150,4 @@ class Prediction:
         noise = np.stack([rng.standard_normal((draws, len(self.outcomes)), np.float32) for rng in streams])
         generator = torch.Generator().manual_seed(derive_seed(self._seed, purpose))
         with torch_threads(1):
-            return self._predictor.transform(
-                self._encoded[patients], torch.as_tensor(noise), generator
-            ).numpy()
+            return self._predictor.draw(self._view[patients], torch.as_tensor(noise), generator).numpy()

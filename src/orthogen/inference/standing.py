@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
 from orthogen.errors import InputError
 from orthogen.inference.evidence import Evidence
 from orthogen.inference.survey import Tally
-from orthogen.learning.windows import LEAST_EFFECTIVE_PATIENTS
 
 EVERYONE, SUPPORTED = "everyone", "supported"
 

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orthogen.data.cohort import Cohort
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.shortfall import Shortfall
 from orthogen.diagnostics.support import Support
-from orthogen.inference.averages import POOLED, Averages, Followers, Group, population_averages
+from orthogen.inference.averages import POOLED, Averages, Followers, Group, population_averages, recorded
 from orthogen.learning.windows import Windows
+from orthogen.tables.outcomes import Outcome
 from orthogen.training.seeds import derive_seed
 
 DOMINANT = 0.9  # of a mean's variance
@@ -41,7 +43,12 @@ class Survey:
     """The training patients under every plan. It holds their rows, so it is never saved."""
 
     windows: list[Windows]
+    outcomes: Sequence[Outcome]
     supports: Mapping[str, Support]
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.windows[0].cohort
 
     @cached_property
     def shortfalls(self) -> list[Shortfall]:
@@ -53,24 +60,24 @@ class Survey:
 
     @cached_property
     def excluded(self) -> list[Tensor]:
-        return [short.excluded(w.origins) for short, w in zip(self.shortfalls, self.windows, strict=True)]
+        return [short.excluded(w) for short, w in zip(self.shortfalls, self.windows, strict=True)]
 
     @cached_property
     def follows(self) -> list[Tensor]:
-        return [w.ratios[..., -1] > 0 for w in self.windows]
+        return [w.followed[:, -1] for w in self.windows]
 
     def supported(self, plans: Sequence[int]) -> Group:
         members = ~torch.stack([self.excluded[p] for p in plans]).any(0)
         return replace(Group.of(self.windows, list(plans), members), bands=len(plans) == 1)
 
     def count(self, plan: int, rows: Tensor) -> Array:
-        """The patients that `rows`, (N, T), has in each of a plan's slots."""
-        in_pool = (rows & self.everyone.pooled[:, plan]).any(1, keepdim=True)
-        return torch.cat([rows, in_pool], 1).sum(0).double().numpy()
+        """The patients that a mask of rows has in each of a plan's slots."""
+        in_pool = self.cohort.patients_in(rows & self.everyone.pooled[self.cohort.step, plan])
+        return np.append(self.cohort.by_step(rows).double().numpy(), in_pool)
 
     def averages(self, outcome: int, cuts: Sequence[float], groups: Sequence[Group]) -> list[Averages]:
         seed = derive_seed(self.windows[0].nuisances.problem.seed, "population") >> 1
-        return population_averages(self.windows, outcome, cuts, seed, groups)
+        return population_averages(self.windows, self.outcomes, outcome, cuts, seed, groups)
 
     def tallies(self, cuts: Sequence[Sequence[float]]) -> list[Tally]:
         """That of everyone, and then one for each plan and each comparable pair that leaves someone out."""
@@ -93,7 +100,7 @@ class Survey:
         )
         for column, plan in enumerate(group.plans):
             for rows in self._singled_out(group, plan):
-                few[:, column] |= revealing(rows, group.pooled[:, column])
+                few[:, column] |= revealing(self.cohort, rows, group.pooled[:, column])
         dominated = np.stack([self._dominated(group, j, found) for j, found in enumerate(averages)])
         kept = [without(found, few, extreme) for found, extreme in zip(averages, dominated, strict=True)]
         return Tally(group.plans, followers, kept, dominated)
@@ -114,21 +121,21 @@ class Survey:
         """Outcomes past the reach belong to fewer than five patients, by its definition."""
         extremes = []
         for w in self.windows:
-            y = w.recorded(outcome)
-            extremes.append(w.ratios[..., -1] * y * (y.abs() > w.outcomes[outcome].reach))
-        count = group.slots([w.origins for w in self.windows]).sum(0).numpy()
-        theirs = group.slots(extremes).square().sum(0).numpy()
+            y = recorded(w, outcome)
+            extremes.append(w.uncapped_ratios[:, -1] * y * (y.abs() > self.outcomes[outcome].reach))
+        count = group.totals(group.entries([w.origins for w in self.windows]))
+        theirs = group.totals(group.entries(extremes).square())
         variance = np.einsum("tpp->tp", averages.covariance[:, 0])
         dominated = (theirs > 0) & (theirs > DOMINANT * variance * count**2)
         dominated[POOLED] |= (dominated[:POOLED] & group.pooled.numpy()).any(0)
         return dominated
 
 
-def revealing(rows: Tensor, pooled: Tensor) -> np.ndarray:
-    """The slots in which `rows`, (N, T), has very few patients. The pool can give them away too."""
-    patients = rows.sum(0)
+def revealing(cohort: Cohort, rows: Tensor, pooled: Tensor) -> np.ndarray:
+    """The slots in which a mask of rows has very few patients. The pool can give them away too."""
+    patients = cohort.by_step(rows)
     few = (patients > 0) & (patients < MIN_DISCLOSED)
-    in_pool = int((rows & few & pooled).any(1).sum())
+    in_pool = cohort.patients_in(rows & (few & pooled)[cohort.step])
     return np.append(few.numpy(), 0 < in_pool < MIN_DISCLOSED)
 
 

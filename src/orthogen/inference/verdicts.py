@@ -2,50 +2,23 @@
 
 import numpy as np
 import pandas as pd
-import torch
 
 from orthogen.data.cohort import UNKNOWN
 from orthogen.diagnostics.shortfall import later_barrier
-from orthogen.diagnostics.support import BARRED, BARRED_LATER, FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY, Support
-from orthogen.errors import InputError
-from orthogen.inference.fitted import FittedModel
-from orthogen.learning.problem import Cohort
+from orthogen.diagnostics.support import BARRED, BARRED_LATER, FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY
+from orthogen.inference.blanks import hangs_on_blanks
+from orthogen.inference.fitted import FittedPlan
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import resolve_plan
+from orthogen.plans.rules import resolve_plan, rules_of
 from orthogen.tables.encoding import RARE, Encoding
 from orthogen.tables.query import Query
-from orthogen.tables.starts import rules_of
+from orthogen.tables.starts import origins_of, require_start
 
 REASONS = {
     FEW_FOLLOWERS: "too few patients in the data follow this plan to its end",
     NOBODY_THEN: "nobody with this previous treatment follows the plan from this time",
     UNLIKELY: "patients like this one hardly ever follow the plan",
 }
-
-
-def origins_of(encoding: Encoding, tau: int) -> list[int]:
-    return [step - tau for step in encoding.label_steps if step >= tau]
-
-
-def listed_times(encoding: Encoding, steps: list[int]) -> str:
-    times = [str(encoding.timing.decision_time(step)) for step in steps]
-    return ", ".join(times if len(times) < 8 else [*times[:3], "...", times[-1]])
-
-
-def require_start(encoding: Encoding, plan: str, tau: int, step: int, starts: list[int]) -> None:
-    if step in starts:
-        return
-    timing = encoding.timing
-    cause = "at that time nobody has a treatment for it, or a value that its rule reads"
-    if step not in origins_of(encoding, tau):
-        cause = (
-            f"it would end at {timing.outcome_time(step, tau)}, when the study does not record "
-            f"'{encoding.outcomes[0].name}'"
-        )
-    raise InputError(
-        f"Plan '{plan}' cannot start at {timing.decision_time(step)}: {cause}. "
-        f"Use at={listed_times(encoding, starts)}."
-    )
 
 
 def require_predictable(encoding: Encoding, plan: str, tau: int, steps: np.ndarray) -> None:
@@ -56,44 +29,30 @@ def require_predictable(encoding: Encoding, plan: str, tau: int, steps: np.ndarr
             require_start(encoding, plan, tau, step, origins)
 
 
-def judge_patients(
-    query: Query,
-    cohort: Cohort,
-    mask: torch.Tensor,
-    model: FittedModel,
-    plan: str,
-    support: Support,
-    blanks: dict[str, np.ndarray],
-) -> pd.DataFrame:
-    """Where several reasons hold, the one that the user should mend first is given.
-
-    `blanks` is from `hangs_on_blanks`.
-    """
-    encoding = model.encoding
+def judge_patients(query: Query, encoding: Encoding, plan: str, fitted: FittedPlan) -> pd.DataFrame:
+    """Where several reasons hold, the one that the user should mend first is given."""
     timing = encoding.timing
-    fitted = model.plans[plan]
-    verdict, chance = support.judge(cohort, mask)
+    support = fitted.support
+    verdict, chance = support.judge(query.cohort, query.rows)
     reason = np.array([REASONS.get(int(code), "") for code in verdict], dtype=object)
     reason[verdict == BARRED_LATER] = f"the patient may well come to {later_barrier(support.barriers)}"
     for barrier in reversed(support.barriers):
         if barrier.stage == 0:
-            covered = query.at_decision(barrier.covers(query.data))
+            covered = query.at_decision(barrier.covers(query.cohort))
             reason[(verdict == BARRED) & covered] = f"hardly anyone with {barrier.text} starts the plan"
-    for name, patients in blanks.items():
+    for name, patients in hangs_on_blanks(query, encoding, fitted.predictor).items():
         reason[patients] = f"the prediction depends on {name}, which training patients had and this one lacks"
     for feature in encoding.features:
-        values = query.at_decision(query.data.state[feature.name])
+        values = query.at_decision(query.cohort.state[feature.name])
         reason[feature.out_of_reach(values)] = f"{feature.name} lies far outside the data; check its unit"
-    for text, patients in (
-        unread_by_rules(query, encoding, resolve_plan(plan, fitted.steps, encoding))
-        | incomplete(query, encoding, fitted.steps_needed)
-    ).items():
+    unread = unread_by_rules(query, encoding, resolve_plan(plan, fitted.stages, encoding.vocabulary))
+    for text, patients in (unread | incomplete(query, encoding, fitted.steps_needed)).items():
         reason[patients] = text
     reason[query.step >= timing.steps] = "the decision comes later than any time in the study"
     reason[~query.present] = "the patient is not observed at the decision time"
     columns = {
         "decision_time": [timing.decision_time(step) for step in query.step],
-        "outcome_time": [timing.outcome_time(step, len(fitted.steps)) for step in query.step],
+        "outcome_time": [timing.outcome_time(step, fitted.tau) for step in query.step],
         "supported": reason == "",
         "follow_chance": np.where(query.present, chance, np.nan),
         "reason": reason,
@@ -106,12 +65,12 @@ def unread_by_rules(query: Query, encoding: Encoding, plan: Plan) -> dict[str, n
     known_from = encoding.completeness.known_from
     found: dict[str, np.ndarray] = {}
     for stage, rule in rules_of(plan):
-        undecided = query.at_decision(rule(query.data)) == UNKNOWN
+        undecided = query.at_decision(rule(query.cohort)) == UNKNOWN
         if stage == 0:
             found["the plan's rule divides zero by zero for this patient"] = undecided
         for name in rule.reads:
             text = f"the plan's rule reads {name}, of which this patient has no value"
-            blank = np.isnan(query.at_decision(query.data.state[name]))
+            blank = np.isnan(query.at_decision(query.cohort.state[name]))
             due = (stage == 0) | (query.step >= known_from.get(name, np.inf))
             found[text] = found.get(text, False) | (undecided & blank & due)
     return found
@@ -132,6 +91,6 @@ def incomplete(query: Query, encoding: Encoding, steps_needed: int | None) -> di
         text = "the previous treatment is unknown, which it never was in training; add the earlier rows"
         found[text] = holes.previous
     if RARE in encoding.levels:
-        rare = (query.data.treatments == encoding.levels.index(RARE)).any(1).numpy()
+        rare = query.cohort.layout.count(query.cohort.treatments.numpy() == encoding.levels.index(RARE)) > 0
         found[f"the history has a level of {treatment} that is rare or unknown to the model"] = rare
     return found

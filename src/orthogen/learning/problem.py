@@ -1,107 +1,54 @@
-"""What one fit works on, and where it runs."""
+"""What one fit works on: the patients, and the recipe for their networks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from orthogen.data.cohort import Trajectories
-from orthogen.data.histories import Histories, Shape
+from orthogen.data.cohort import Cohort
+from orthogen.data.histories import Shape
 from orthogen.errors import InputError
-from orthogen.learning.settings import Corruption, Settings
+from orthogen.learning.settings import Corruption, Part, Settings
 from orthogen.nn.backbone import BackboneFactory
+from orthogen.nn.encoder import require_sound
 from orthogen.nn.laws import BackboneLaw, BernoulliLaw, Law, ScaledLaw
-from orthogen.training.seeds import derive_seed
+from orthogen.training.batches import Objective
+from orthogen.training.runtime import Runtime, State, Task
+from orthogen.training.seeds import derive_seed, seeded
 
-State = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Epoch:
-    """One point of a training curve."""
-
-    model: str
-    number: int
-    total: int
-    train_loss: float
-    validation_loss: float | None
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes a CUDA GPU when there is one."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
-        raise InputError(f"device must be auto, cpu, cuda or cuda:<index>, not '{name}'.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device is '{name}', but there is no such GPU. Use device=auto.")
-    return torch.device("cpu") if kind == "cpu" else torch.device("cuda", int(index or 0))
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True)
-class Runtime:
-    """What changes how a fit runs, and not what it computes.
+class Blueprint:
+    """All that fixes the form of a fit's networks. Saved weights are loaded into what it builds."""
 
-    Attributes:
-        device: Where networks train and draw.
-        on_epoch: Hears of every epoch.
-        remember: Given a model's name and a function that fits it, returns its weights. A cache
-            goes here.
-    """
+    shape: Shape
+    settings: Settings
+    backbone: BackboneFactory
 
-    device: torch.device = field(default_factory=choose_device)
-    on_epoch: Callable[[Epoch], None] = lambda epoch: None
-    remember: Callable[[str, Callable[[], State]], State] = lambda name, fit: fit()
-
-
-@dataclass(frozen=True)
-class Cohort:
-    """Patients, with the networks' inputs built once."""
-
-    data: Trajectories
-    histories: Histories
-
-    @classmethod
-    def of(cls, data: Trajectories) -> "Cohort":
-        return cls(data, Histories.of(data))
-
-    def __len__(self) -> int:
-        return len(self.data)
-
-    def select(self, patients: Tensor | slice) -> "Cohort":
-        return Cohort(self.data.select(patients), self.histories.select(patients))
+    def law(self, part: Part) -> Law:
+        """An untrained law of the outcome, with the encoder of this part."""
+        encoder = self.settings.encoder_of(part)
+        if self.shape.binary:
+            return BernoulliLaw(self.shape, encoder)
+        kind = ScaledLaw if self.settings.method.location_scale else BackboneLaw
+        return kind(self.shape, encoder, self.backbone)
 
 
-def build_law(shape: Shape, settings: Settings, backbone: BackboneFactory) -> Law:
-    if shape.binary:
-        return BernoulliLaw(shape, settings.encoder)
-    kind = ScaledLaw if settings.method.location_scale else BackboneLaw
-    return kind(shape, settings.encoder, backbone)
+def restored(blank: Callable[[], Network], state: State, device: torch.device) -> Network:
+    """A network with these weights, in evaluation mode."""
+    with torch.random.fork_rng([]):  # building a network draws its first weights
+        network = blank()
+    network.load_state_dict(state)
+    return network.to(device).eval()
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds initial weights, dropout and noise, then gives the caller's random state back."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
-        yield
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def state_of(network: nn.Module) -> State:
+    return {name: value.to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()}
 
 
 @dataclass(frozen=True)
@@ -116,18 +63,44 @@ class Problem:
     corruption: Corruption = field(default_factory=Corruption)
     runtime: Runtime = field(default_factory=Runtime)
 
+    def __post_init__(self) -> None:
+        settings = self.settings
+        own = (part.encoder for part in (settings.propensity, settings.continuation, settings.target))
+        for encoder in filter(None, [settings.encoder, *own]):
+            require_sound(encoder, self.train.shape)
+
     @cached_property
-    def shape(self) -> Shape:
-        return Shape.of(self.train.data)
+    def blueprint(self) -> Blueprint:
+        return Blueprint(self.train.shape, self.settings, self.backbone)
 
     @cached_property
     def fold_of(self) -> Tensor:
-        """Each training patient's fold, (N,). Nuisance set k never sees fold k."""
+        """Each training patient's fold. The nuisances of fold k never see the patients of fold k."""
         order = torch.randperm(len(self.train), generator=self.generator("folds"))
         return order % max(self.settings.method.folds, 2)
 
-    def new_law(self) -> Law:
-        return build_law(self.shape, self.settings, self.backbone).to(self.runtime.device)
-
     def generator(self, *purpose: str | int) -> torch.Generator:
         return torch.Generator().manual_seed(derive_seed(self.seed, *purpose))
+
+    def fitted(
+        self,
+        task: Task,
+        stream: tuple[str | int, ...],
+        fit: Callable[[], Network],
+        blank: Callable[[], Network],
+    ) -> Network:
+        """A network from the runtime's cache, or else from `fit`, run on the random stream of this name."""
+        device = self.runtime.device
+        with seeded(derive_seed(self.seed, *stream), device):
+            state = self.runtime.remember(task, lambda: state_of(fit()))
+        return restored(blank, state, device)
+
+
+def require_rows(task: Task, objective: Objective, validation: Objective) -> None:
+    """Lightning would return an untrained network without a word."""
+    for role, data in (("training", objective), ("validation", validation)):
+        if not data.total:
+            raise InputError(
+                f"No {role} patient is left for the model '{task.title}'. "
+                "Try a shorter or more common plan, or more patients."
+            )

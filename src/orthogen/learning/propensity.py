@@ -1,124 +1,154 @@
 """The time-shared model of treatment and of staying observed."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from orthogen.data.cohort import UNKNOWN, Trajectories, ahead
-from orthogen.data.histories import Rows, Shape
-from orthogen.learning.problem import Cohort, Problem
-from orthogen.nn.backbone import zero_linear
-from orthogen.nn.encoder import EncoderSettings, HistoryEncoder
+from orthogen.data.cohort import UNKNOWN, Cohort
+from orthogen.data.histories import HistoryBatch, Shape
+from orthogen.learning.drawing import views
+from orthogen.learning.problem import Blueprint, Problem, require_rows
+from orthogen.nn.encoder import EncoderFactory
+from orthogen.nn.laws import HistoryNetwork
+from orthogen.nn.layers import zero_linear
 from orthogen.nn.linear import FixedLinear
-from orthogen.training.loop import NetworkModule, Objective, chunks, scaled
+from orthogen.plans.ratios import Chances
+from orthogen.training.batches import Objective
+from orthogen.training.loop import train
+from orthogen.training.module import NetworkModule
+from orthogen.training.runtime import Task
+from orthogen.training.settings import TrainerSettings
 
 LINEAR_ROWS = 50_000
 CERTAIN = 30.0  # the logit of an event that never failed to happen
 
 
-class Chances(NamedTuple):
-    """For each patient, time and treatment level, (N, T, levels)."""
-
-    treatment: Tensor
-    next_row: Tensor
-    label: Tensor
-
-
-class PropensityNetwork(nn.Module):
+class PropensityNetwork(HistoryNetwork):
     """Logits of each level and of a blank treatment; then, by level, of a next row and of a label."""
 
     certain: Tensor
 
-    def __init__(self, shape: Shape, encoder: EncoderSettings) -> None:
-        super().__init__()
-        self.levels, outputs = shape.levels, 3 * shape.levels + 1
-        self.encoder = HistoryEncoder(shape, encoder)
+    def __init__(self, shape: Shape, encoder: EncoderFactory) -> None:
+        super().__init__(shape, encoder)
+        outputs = 3 * shape.levels + 1
         self.linear = FixedLinear(shape.summary, outputs)
         self.head = zero_linear(self.encoder.context_width, outputs)
         self.register_buffer("certain", torch.zeros(outputs))
 
-    def forward(self, rows: Rows) -> Tensor:
-        return self.head(self.encoder(rows)) + self.linear(rows.summary) + self.certain
+    def view(self, context: Tensor, summary: Tensor) -> Tensor:
+        return self.head(context) + self.linear(summary) + self.certain
 
-    @torch.no_grad()
-    def chances(self, cohort: Cohort) -> Chances:
-        device, valid = self.certain.device, cohort.data.valid
-        histories, logits = cohort.histories.to(device), torch.zeros(*valid.shape, len(self.certain))
-        parts = chunks(valid.any(1).nonzero()[:, 0].to(device), valid.shape[1])
-        if parts:
-            logits[valid] = torch.cat([self(histories.rows(p, histories.valid[p])) for p in parts]).cpu()
-        treatment, next_row, label = logits.split([self.levels + 1, self.levels, self.levels], -1)
-        return Chances(treatment.softmax(-1)[..., :-1], next_row.sigmoid(), label.sigmoid())
+    def chances(self, cohort: Cohort, rows: Tensor) -> Chances:
+        """For each row in a mask."""
+        levels = self.shape.levels
+        logits = views(self, cohort.histories, rows).cpu().reshape(-1, len(self.certain))
+        treatment, next_row, label = logits.split([levels + 1, levels, levels], -1)
+        return Chances(treatment.softmax(-1)[:, :-1], next_row.sigmoid(), label.sigmoid())
 
 
-class PropensityObjective(Objective):
-    """The log-likelihood of each decision's treatment and of what is seen after it."""
+class DecisionBatch(NamedTuple):
+    """Some decisions, and what came of them.
 
-    def __init__(self, cohort: Cohort, device: torch.device) -> None:
-        data = cohort.data
-        self.histories, self.levels, self.steps = cohort.histories.to(device), data.levels, data.steps
-        decisions = data.valid & (torch.arange(data.steps) < data.steps - 1)
-        blank = data.treatments == UNKNOWN
-        asked = (decisions & ~blank)[..., None] & self._questions(data)
-        seen = ahead(torch.stack([data.valid, data.observed], -1), 1)
-        self.has_blanks = bool((decisions & blank).any())
-        self.has_losses = (asked & ~seen).flatten(0, 1).any(0)
-        self.decisions, self.seen = decisions.to(device), seen.float().to(device)
-        self.asked = (asked & self.has_losses).float().to(device)
-        self.given = data.treatments.masked_fill(blank, data.levels).to(device)
-        self.patients = decisions.any(1).nonzero()[:, 0].to(device)
-        self.rows = int(decisions.sum())
-        self.total = float(self.rows)
+    Attributes:
+        given: The level, with one more for a blank, (R,).
+        seen: Whether a next row and a label followed, (R, 2).
+        asked: Whether each of those counts, (R, 2).
+    """
 
-    @staticmethod
-    def _questions(data: Trajectories) -> Tensor:
-        """Whether a next decision, and a label, can follow each step at all, (T, 2)."""
-        return torch.stack([torch.arange(data.steps) < data.steps - 2, data.origin_steps(1)], -1)
+    histories: HistoryBatch
+    given: Tensor
+    seen: Tensor
+    asked: Tensor
 
-    def loss(self, network: PropensityNetwork, patients: Tensor, turn: int) -> Tensor:
-        mask = self.decisions[patients]
-        return self.deviance(network(self.histories.rows(patients, mask)), *self.answers(patients, mask))
 
-    def answers(self, patients: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-        return tuple(part[patients][mask] for part in (self.given, self.seen, self.asked))
+class Decisions(Objective):
+    """Every row at which a treatment is chosen, among the rows in the mask `usable`."""
 
-    def deviance(self, logits: Tensor, given: Tensor, seen: Tensor, asked: Tensor) -> Tensor:
-        treatment, staying = logits.split([self.levels + 1, 2 * self.levels], -1)
-        loss = cross_entropy(treatment, given, reduction="sum")
-        if not self.has_losses.any():
-            return loss
-        level = given.clamp(max=self.levels - 1)[:, None, None].expand(-1, 2, 1)
-        staying = staying.reshape(-1, 2, self.levels).gather(2, level)[..., 0]
-        return loss + binary_cross_entropy_with_logits(staying, seen, asked, reduction="sum")
+    def __init__(self, cohort: Cohort, usable: Tensor) -> None:
+        decisions = usable & cohort.at_risk & (cohort.step < cohort.steps - 1)
+        blank = cohort.treatments[decisions] == UNKNOWN
+        step = cohort.step[decisions]
+        can_follow = torch.stack([step < cohort.steps - 2, cohort.origin_steps(1)[step]], -1)
+        asked = can_follow & ~blank[:, None]
+        seen = cohort.ahead(torch.stack([cohort.at_risk, cohort.observed], -1), 1)[decisions]
+        self.histories = cohort.histories
+        self.rows = decisions.numpy().nonzero()[0]
+        self.size = len(self.rows)
+        self.total = float(self.size)
+        self.has_blanks = bool(blank.any())
+        self.has_losses = (asked & ~seen).any(0)
+        self.given = cohort.treatments[decisions].masked_fill(blank, cohort.levels)
+        self.seen = seen.float()
+        self.asked = (asked & self.has_losses).float()
+
+    def batch(self, picked: np.ndarray, turn: int) -> DecisionBatch:
+        histories = self.histories.batch(self.rows[picked])
+        return DecisionBatch(histories, self.given[picked], self.seen[picked], self.asked[picked])
 
 
 class PropensityModule(NetworkModule):
-    """Fits pi(a | H) and P(S = 1 | H, a) together."""
+    """Fits pi(a | H) and P(S = 1 | H, a) together, by their log-likelihood."""
 
-    def __init__(self, title: str, problem: Problem, cohort: Cohort) -> None:
-        settings, device = problem.settings, problem.runtime.device
-        network = PropensityNetwork(problem.shape, settings.encoder).to(device)
-        objective = PropensityObjective(cohort, device)
-        validation = PropensityObjective(problem.validation, device)
-        trainer = scaled(settings.trainer, settings.trainer.propensity_effort)
-        super().__init__(title, network, objective, validation, trainer)
-        levels = objective.levels
+    network: PropensityNetwork
+    objective: Decisions
+
+    def __init__(
+        self,
+        network: PropensityNetwork,
+        objective: Decisions,
+        validation: Decisions,
+        settings: TrainerSettings,
+    ) -> None:
+        super().__init__(network, objective, validation, settings.scaled(settings.propensity_effort))
+        levels = network.shape.levels
         network.certain[levels] = 0.0 if objective.has_blanks else -CERTAIN
         network.certain[levels + 1 :] = CERTAIN * (~objective.has_losses).repeat_interleave(levels)
-        validation.asked *= objective.has_losses.to(device)
-        if settings.method.location_scale:
-            self._start_linear(network, objective)
+        validation.asked *= objective.has_losses
+        self.has_losses = bool(objective.has_losses.any())
 
-    @staticmethod
-    def _start_linear(network: PropensityNetwork, objective: PropensityObjective) -> None:
-        keep = 1 + len(objective.patients) * LINEAR_ROWS // objective.rows
-        patients = objective.patients[torch.randperm(len(objective.patients))[:keep]]
-        mask = objective.decisions[patients]
-        x, answers = objective.histories.rows(patients, mask).summary, objective.answers(patients, mask)
-        network.linear.fit_convex(
-            x,
-            lambda logits: objective.deviance(logits + network.certain, *answers) / len(x),
-            rows=len(x),
+    def loss(self, view: Tensor, batch: DecisionBatch) -> Tensor:
+        levels = self.network.shape.levels
+        treatment, staying = view.split([levels + 1, 2 * levels], -1)
+        loss = cross_entropy(treatment, batch.given, reduction="sum")
+        if not self.has_losses:
+            return loss
+        level = batch.given.clamp(max=levels - 1)[:, None, None].expand(-1, 2, 1)
+        staying = staying.reshape(-1, 2, levels).gather(2, level)[..., 0]
+        return loss + binary_cross_entropy_with_logits(staying, batch.seen, batch.asked, reduction="sum")
+
+    def start_linear(self) -> None:
+        batch = self.objective.batch(self.objective.some_patients(LINEAR_ROWS), 0)
+        rows = len(batch.given)
+        self.network.linear.fit_convex(
+            batch.histories.summary,
+            lambda logits: self.loss(logits + self.network.certain, batch) / rows,
+            rows,
         )
+
+
+def blank_propensity(blueprint: Blueprint) -> PropensityNetwork:
+    settings = blueprint.settings
+    return PropensityNetwork(blueprint.shape, settings.encoder_of(settings.propensity))
+
+
+def fit_propensity(problem: Problem, fold: int) -> PropensityNetwork:
+    """On the training patients outside this fold."""
+    task = Task(f"propensity/fold {fold}", "propensity")
+    settings = problem.settings
+
+    def fit() -> PropensityNetwork:
+        objective = Decisions(problem.train, problem.fold_of[problem.train.patient] != fold)
+        validation = Decisions(problem.validation, problem.validation.at_risk)
+        require_rows(task, objective, validation)
+        network = blank_propensity(problem.blueprint)
+        kind: Any = settings.propensity.module or PropensityModule
+        module = kind(network, objective, validation, settings.trainer_of(settings.propensity))
+        if settings.method.location_scale:
+            module.start_linear()
+        train(module, task, problem.runtime)
+        return network
+
+    return problem.fitted(task, ("propensity", fold), fit, lambda: blank_propensity(problem.blueprint))

@@ -1,70 +1,21 @@
-"""Every setting of a fit. The defaults are the `tuned` recipe, and Hydra's schema."""
+"""Every setting of a fit. The defaults are the `tuned` recipe."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from orthogen.errors import InputError
-from orthogen.nn.encoder import EncoderSettings
-from orthogen.validation import require_at_least, require_one_of, require_share
+from orthogen.nn.encoder import EncoderFactory
+from orthogen.nn.transformer import TransformerSettings
+from orthogen.training.module import NetworkModule
+from orthogen.training.settings import SYNONYMS, TrainerSettings
+from orthogen.validation import require_at_least, require_share
 
-
-@dataclass
-class TrainerSettings:
-    """How one network is optimised.
-
-    Attributes:
-        epochs: The most epochs.
-        min_steps: On small data an epoch makes several passes, to reach this many steps in all.
-        batch_size: Mean rows in a batch. A batch holds whole patients.
-        learning_rate: Adam's rate, or its peak.
-        weight_decay: Its strength.
-        gate_decay: The decoupled decay of the encoder's input gates.
-        optimizer: `soap` and `adamw` decouple the decay; with `adam` it is an L2 penalty.
-        schedule: `one_cycle` or `constant`.
-        gradient_clip: The largest gradient norm; 0 for no limit.
-        warmup: Epochs before validation starts. With 0 the starting weights compete too.
-        patience: Epochs without improvement before training stops.
-        min_delta: The least improvement that counts.
-        ema: Decay of the weights' moving average; 0 for none.
-        target_ema: The same for RA and OrthoGen.
-        propensity_effort: The propensity model's share of the steps.
-        warm_effort: The share for a stage that starts from its successor.
-        warm_rate: Its share of the learning rate.
-        target_effort: The share of the steps for a target that starts from a fitted law.
-        target_rate: Its share of the learning rate.
-        correction_rate: That share when some of its weights are negative.
-    """
-
-    epochs: int = 12
-    min_steps: int = 360
-    batch_size: int = 512
-    learning_rate: float = 1e-2
-    weight_decay: float = 0.1
-    gate_decay: float = 2.0
-    optimizer: str = "soap"
-    schedule: str = "one_cycle"
-    gradient_clip: float = 1.0
-    warmup: int = 0
-    patience: int = 4
-    min_delta: float = 0.0
-    ema: float = 0.95
-    target_ema: float = 0.95
-    propensity_effort: float = 0.25
-    warm_effort: float = 0.8
-    warm_rate: float = 0.5
-    target_effort: float = 0.3
-    target_rate: float = 0.3
-    correction_rate: float = 0.1
-
-    def __post_init__(self) -> None:
-        require_at_least(1, self, "epochs", "batch_size", "patience")
-        require_at_least(0, self, "min_steps", "warmup", "min_delta")
-        require_at_least(0, self, "weight_decay", "gate_decay", "gradient_clip")
-        efforts = "propensity_effort", "warm_effort", "target_effort"
-        rates = "learning_rate", "warm_rate", "target_rate", "correction_rate"
-        require_at_least(1e-9, self, *efforts, *rates)
-        require_share(self, "ema", "target_ema")
-        require_one_of(("soap", "adamw", "adam"), self, "optimizer")
-        require_one_of(("one_cycle", "constant"), self, "schedule")
+PARTS = ("propensity", "continuation", "target")
+SHARES = {
+    "epochs": ("propensity_effort", "warm_effort", "target_effort"),
+    "learning_rate": ("warm_rate", "target_rate", "correction_rate"),
+}
 
 
 @dataclass
@@ -76,14 +27,17 @@ class MethodSettings:
             the target, as in the paper.
         location_scale: Whether a location and scale that depend on the history wrap the backbone.
         warm_start: Whether each stage starts from its successor, and a target from stage 0.
-        draws: Pseudo-outcomes per term in each step.
-        pool: Pseudo-outcomes drawn once per term, which the steps use in turn.
+        draws: Pseudo-outcomes per term in each batch.
+        pool: Pseudo-outcomes drawn once per term, which the passes use in turn.
         validation_draws: Pseudo-outcomes per term in validation, drawn once.
-        redraw: Whether the pool is drawn anew every epoch.
+        redraw: Whether every epoch gets new pseudo-outcomes, each independent of all the others.
         propensity_floor: The least probability of a treatment, and of staying observed.
         ratio_cap: The largest cumulative ratio in training; None for no cap.
         score_floor: A negatively weighted score counts as no less than this, per outcome, which
             bounds OrthoGen's objective. None for no floor.
+        self_normalise: Whether a risk is divided by the sum of its weights, or by its rows as in Eq. 26.
+        skip_unweighted: Whether batches leave out the rows without weight. If few patients have any,
+            an epoch then has fewer updates.
     """
 
     folds: int = 2
@@ -96,6 +50,8 @@ class MethodSettings:
     propensity_floor: float = 0.03
     ratio_cap: float | None = 20.0
     score_floor: float | None = -10.0
+    self_normalise: bool = True
+    skip_unweighted: bool = True
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "folds", "draws", "validation_draws")
@@ -107,12 +63,55 @@ class MethodSettings:
 
 
 @dataclass
-class Settings:
-    """A recipe, apart from its backbone."""
+class Part:
+    """What is special to the propensity, the continuation stages or the targets.
 
-    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    Attributes:
+        module: The Lightning module that trains it; None for the built-in one.
+        encoder: Its own encoder; None for the recipe's.
+        trainer: Changes to the recipe's trainer settings.
+    """
+
+    module: Callable[..., NetworkModule] | None = None
+    encoder: EncoderFactory | None = None
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Settings:
+    """A recipe, apart from its backbone.
+
+    Attributes:
+        encoder: Builds the history encoder of every network.
+        trainer: How each is optimised.
+        method: How they fit together.
+        propensity: What differs for the model of treatment and dropout.
+        continuation: What differs for the continuation stages.
+        target: What differs for the learners' target generators.
+
+    Example:
+        >>> settings = Settings()
+        >>> settings.trainer.epochs = 30
+        >>> settings.propensity.trainer["learning_rate"] = 0.003
+        >>> settings.trainer_of(settings.propensity).learning_rate
+        0.003
+    """
+
+    encoder: EncoderFactory = field(default_factory=TransformerSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     method: MethodSettings = field(default_factory=MethodSettings)
+    propensity: Part = field(default_factory=Part)
+    continuation: Part = field(default_factory=Part)
+    target: Part = field(default_factory=Part)
+
+    def encoder_of(self, part: Part) -> EncoderFactory:
+        return part.encoder or self.encoder
+
+    def trainer_of(self, part: Part) -> TrainerSettings:
+        """Epochs or a rate that are stated for a part are used as they stand, and not as shares."""
+        changes = {SYNONYMS.get(name, name): value for name, value in part.trainer.items()}
+        whole = {share: 1.0 for name, shares in SHARES.items() if name in changes for share in shares}
+        return self.trainer.changed(**whole | changes)
 
 
 @dataclass

@@ -1,30 +1,28 @@
-"""A learner is a pure function from cumulative ratios to the weights of one score."""
+"""Learners: methods that fit one generator to a weighted risk, and differ only in the weights."""
 
-from abc import ABC, abstractmethod
+from copy import copy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
-
-def cumulative_ratios(followed: Tensor, chance: Tensor, cap: float | None = None) -> Tensor:
-    """R_d of Eq. 25, capped after each factor.
-
-    Args:
-        followed: Whether the plan was followed through each step, (..., tau).
-        chance: The probability of following each step and staying observed, (..., tau).
-        cap: The largest ratio, or None.
-    """
-    ratio, ratios = torch.ones_like(chance[..., 0]), []
-    for step in range(chance.shape[-1]):
-        ratio = torch.where(followed[..., step], ratio / chance[..., step], 0.0)
-        ratio = ratio if cap is None else ratio.clamp(max=cap)
-        ratios.append(ratio)
-    return torch.stack(ratios, -1)
+from orthogen.data.cohort import Cohort
+from orthogen.errors import InputError
+from orthogen.learning.drawing import draw, views
+from orthogen.learning.method import Method, Predictor
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.parts import describe
+from orthogen.learning.problem import Blueprint
+from orthogen.learning.target import fit_target
+from orthogen.learning.windows import Windows, orthogonal_weights
+from orthogen.nn.laws import Law
+from orthogen.plans.plan import Plan
 
 
-class Learner(ABC):
-    """Subclass this to add a learner.
+class Learner(Method):
+    """Subclass this to add a learner, and write either `weights` or `weigh`.
+
+    Its network is a list of laws, and it predicts their equal mixture.
 
     Attributes:
         name: Its key in results.
@@ -33,20 +31,74 @@ class Learner(ABC):
         plug_in: Whether it returns stage 0 and fits no target.
     """
 
-    name: str
     uses_propensity = True
     uses_continuation = True
     plug_in = False
 
-    @abstractmethod
     def weights(self, ratios: Tensor) -> Tensor:
         """Maps (..., tau) to a weight per stage, then the observed outcome's, (..., tau + 1)."""
+        raise InputError(f"Learner '{self.name}' must define weights(ratios) or weigh(windows).")
+
+    def weigh(self, windows: Windows) -> Tensor:
+        """The weights, (rows, tau + 1), for a learner that needs propensities or histories too."""
+        return self.weights(windows.ratios if self.uses_propensity else windows.followed.float())
+
+    def blank(self, blueprint: Blueprint) -> nn.Module:
+        settings = blueprint.settings
+        if self.plug_in:
+            return nn.ModuleList(blueprint.law(settings.continuation) for _ in range(settings.method.folds))
+        return nn.ModuleList([blueprint.law(settings.target)])
+
+    def fit(self, nuisances: Nuisances, plan: Plan) -> nn.Module:
+        if self.plug_in:
+            return nn.ModuleList(laws[0] for laws in nuisances.continuation(plan))
+        if type(self) is RegressionAdjusted:
+            return nn.ModuleList([merged_law(nuisances, plan)])
+
+        def start() -> Law | None:
+            warm = self.uses_continuation and nuisances.problem.settings.method.warm_start
+            return merged_law(nuisances, plan) if warm else None
+
+        law = fit_target(nuisances, plan, self.name, self.weigh, start, self.uses_continuation)
+        return nn.ModuleList([law])
+
+    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor) -> Tensor:
+        return torch.stack([views(law, cohort.histories, rows) for law in laws_of(network)], 1)
+
+    def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        laws = laws_of(network)
+        # Dealing the draws out evenly would stratify the mixture and flatter its scores.
+        source = torch.randint(len(laws), (noise.shape[1],), generator=generator)
+        samples = torch.empty_like(noise)
+        for index in source.unique().tolist():
+            mine = source == index
+            samples[:, mine] = draw(laws[index].sample, view[:, index], noise[:, mine], generator)
+        return samples
+
+    def below(self, network: nn.Module, view: Tensor, thresholds: Tensor) -> Tensor | None:
+        risks = []
+        for index, law in enumerate(laws_of(network)):
+            risk = law.below(view[:, index], thresholds[..., None])
+            if risk is None:
+                return None
+            risks.append(risk)
+        return torch.stack(risks).mean(0)
+
+    def predictor(self, nuisances: Nuisances, plan: Plan) -> Predictor:
+        """Each of its laws is seeded and cached on its own."""
+        plan.require_support(nuisances.problem.train)
+        return Predictor(self, self.fit(nuisances, plan), nuisances.problem.blueprint.shape)
+
+
+def laws_of(network: nn.Module) -> list[Law]:
+    return [law for law in network.children() if isinstance(law, Law)]
 
 
 class RegressionAdjusted(Learner):
     """Eq. 9: stage 0 alone."""
 
-    name, uses_propensity = "ra", False
+    name = "ra"
+    uses_propensity = False
 
     def weights(self, ratios: Tensor) -> Tensor:
         return pad(torch.zeros_like(ratios), (1, 0), value=1.0)
@@ -55,13 +107,15 @@ class RegressionAdjusted(Learner):
 class PlugIn(RegressionAdjusted):
     """Eq. 7."""
 
-    name, plug_in = "pi", True
+    name = "pi"
+    plug_in = True
 
 
 class InverseWeighted(Learner):
     """Eq. 26: the observed outcome alone."""
 
-    name, uses_continuation = "iptw", False
+    name = "iptw"
+    uses_continuation = False
 
     def weights(self, ratios: Tensor) -> Tensor:
         return pad(ratios[..., -1:], (ratios.shape[-1], 0))
@@ -70,7 +124,8 @@ class InverseWeighted(Learner):
 class Naive(InverseWeighted):
     """Eq. 2: the plan's followers, unweighted. It is biased under time-varying confounding."""
 
-    name, uses_propensity = "naive", False
+    name = "naive"
+    uses_propensity = False
 
 
 class Orthogonal(Learner):
@@ -79,10 +134,43 @@ class Orthogonal(Learner):
     name = "orthogen"
 
     def weights(self, ratios: Tensor) -> Tensor:
-        return pad(ratios, (1, 0), value=1.0) - pad(ratios, (0, 1), value=0.0)
+        return orthogonal_weights(ratios)
 
 
 LEARNERS: dict[str, Learner] = {
     learner.name: learner
     for learner in (PlugIn(), RegressionAdjusted(), InverseWeighted(), Orthogonal(), Naive())
 }
+
+
+def merged_law(nuisances: Nuisances, plan: Plan) -> Law:
+    """RA's law. It starts from stage 0 where their networks have one form."""
+    settings = nuisances.problem.settings
+
+    def start() -> Law | None:
+        encoders = [describe(settings.encoder_of(part)) for part in (settings.continuation, settings.target)]
+        warm = settings.method.warm_start and encoders[0] == encoders[1]
+        return nuisances.continuation(plan)[0][0] if warm else None
+
+    if plan.name not in nuisances.merged:
+        learner = RegressionAdjusted()
+        nuisances.merged[plan.name] = fit_target(nuisances, plan, learner.name, learner.weigh, start, True)
+    return nuisances.merged[plan.name]
+
+
+def named(method: Method, *fallbacks: str) -> Method:
+    """The method under a name of its own, so that no subclass passes for the learner that it extends.
+
+    That is the name it declares, or else the first of the `fallbacks`, or else its class's.
+    """
+    if type(method) in map(type, LEARNERS.values()):
+        return method
+    declared = vars(method).get("name", vars(type(method)).get("name"))
+    choices = (declared, *fallbacks, type(method).__name__, f"own {type(method).__name__}")
+    return renamed(method, next(name for name in choices if name and name not in LEARNERS))
+
+
+def renamed(method: Method, name: str) -> Method:
+    twin = copy(method)
+    object.__setattr__(twin, "name", name)  # it may be a frozen dataclass
+    return twin

@@ -1,111 +1,131 @@
-"""A plan's windows in a cohort, with the ratios that inference uses."""
+"""A plan's windows in a cohort: their ratios, and the terms of Eq. 71."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from orthogen.data.cohort import ahead
-from orthogen.learning.generators import draw
-from orthogen.learning.nuisances import Nuisances, paired_noise, step_chances
-from orthogen.learning.problem import Cohort
-from orthogen.learning.propensity import Chances
-from orthogen.learning.weights import Orthogonal, cumulative_ratios
+from orthogen.data.cohort import Cohort
+from orthogen.learning.drawing import draw, normal_noise, views
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.score import Terms
 from orthogen.plans.plan import Plan
-from orthogen.tables.outcomes import Outcome
+from orthogen.plans.ratios import Chances, cumulative_ratios, stage_chances
 
 SMALLEST_CHANCE = 1e-3  # keeps a ratio finite; the training floor and cap would bias an interval
-LEAST_EFFECTIVE_PATIENTS = 20
-ROWS_PER_BLOCK = 40_000
 
 
-def effective_size(weights: Tensor) -> Tensor:
-    """Kish's effective sample size, along the first axis."""
-    return (weights.sum(0).square() / weights.square().sum(0)).nan_to_num(0)
+def orthogonal_weights(ratios: Tensor) -> Tensor:
+    """Weights of the doubly robust risk (Eq. 71). Each row sums to one.
+
+    Args:
+        ratios: Cumulative ratios, (..., tau).
+
+    Returns:
+        One weight per continuation stage, then the observed outcome's, (..., tau + 1).
+    """
+    return pad(ratios, (1, 0), value=1.0) - pad(ratios, (0, 1), value=0.0)
 
 
-def patient_blocks(cohort: Cohort) -> Iterator[slice]:
-    size = max(1, ROWS_PER_BLOCK // cohort.data.steps)
-    return (slice(start, start + size) for start in range(0, len(cohort), size))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Windows:
-    """Attributes:
-    folds: For each patient, a nuisance set that was not fitted to them, (N,).
-        outcomes: How a user's outcomes are recorded; none for a benchmark's.
+    """The window that starts at each row of a cohort, judged by nuisances that never saw its patient.
+
+    Tensors have one entry per row of the cohort. Only those of the `origins` count.
+
+    Attributes:
+        fold_of: For each patient, the fold whose nuisances serve them.
+        known_chances: The `chances`, if they are already at hand.
     """
 
     nuisances: Nuisances
     plan: Plan
     cohort: Cohort
-    folds: Tensor
-    chances: Chances
-    outcomes: Sequence[Outcome] = ()
-
-    @classmethod
-    def of(
-        cls,
-        nuisances: Nuisances,
-        plans: list[Plan],
-        cohort: Cohort,
-        folds: Tensor,
-        outcomes: Sequence[Outcome] = (),
-    ) -> list["Windows"]:
-        chances = nuisances.chances(cohort, folds)
-        return [cls(nuisances, plan, cohort, folds, chances, outcomes) for plan in plans]
-
-    def select(self, patients: Tensor | slice) -> "Windows":
-        chances = Chances(*(table[patients] for table in self.chances))
-        return replace(self, cohort=self.cohort.select(patients), folds=self.folds[patients], chances=chances)
+    fold_of: Tensor
+    known_chances: Chances | None = None
 
     @cached_property
     def origins(self) -> Tensor:
-        return self.plan.origins(self.cohort.data)
+        """Whether the plan can start at each row."""
+        return self.plan.origins(self.cohort)
+
+    @cached_property
+    def followed(self) -> Tensor:
+        """Whether the window follows the plan through each stage, (rows, tau)."""
+        return self.plan.followed(self.cohort)
+
+    @cached_property
+    def chances(self) -> Chances:
+        """The propensity model's answers at each row. `chances.treatment` is (rows, levels)."""
+        return self.known_chances or self.nuisances.chances(self.cohort, self.fold_of)
 
     @cached_property
     def ratios(self) -> Tensor:
-        """Uncapped, (N, T, tau)."""
-        return self.clipped(SMALLEST_CHANCE, None)
+        """R_0 .. R_{tau-1} as training uses them, with the recipe's floor and cap, (rows, tau)."""
+        method = self.nuisances.problem.settings.method
+        return cumulative_ratios(self.followed, self.stage_chances(method.propensity_floor), method.ratio_cap)
 
-    def clipped(self, floor: float, cap: float | None) -> Tensor:
-        chance = step_chances(self.plan, self.cohort, self.chances, floor)
-        return cumulative_ratios(self.plan.followed(self.cohort.data), chance, cap)
+    @cached_property
+    def uncapped_ratios(self) -> Tensor:
+        """The ratios as intervals and diagnostics use them, (rows, tau)."""
+        return cumulative_ratios(self.followed, self.stage_chances(SMALLEST_CHANCE))
 
-    def restored(self, draws: Tensor, outcome: int) -> Tensor:
-        """One outcome of the networks' `draws`, (..., D), as standardised values with their ties."""
-        values = draws[..., outcome].double()
-        if not self.outcomes:
-            return values
-        recording = self.outcomes[outcome]
-        return torch.as_tensor(np.asarray(recording.standardise(recording.restore(values.numpy()))))
+    @property
+    def summary(self) -> Tensor:
+        """Each history as numbers: first the latest outcomes, covariates and treatment, (rows, summary)."""
+        return self.cohort.histories.summary
 
-    def recorded(self, outcome: int) -> Tensor:
-        """The standardised outcome at the end of each window, exactly as it was written, (N, T)."""
-        data = self.cohort.data
-        values = data.labels if data.recorded is None else data.recorded
-        return ahead(values[..., outcome], self.plan.tau).double()
+    def stage_chances(self, floor: float = 0.0) -> Tensor:
+        """The chance of taking each stage and staying observed, (rows, tau)."""
+        return stage_chances(self.plan, self.cohort, self.chances, floor)
 
-    def terms(self, draws: int, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """The terms of Eq. 71. Summing weight * mean f(y) over them estimates E f(Y) doubly robustly.
+    def select(self, patients: Tensor | slice) -> "Windows":
+        rows = self.cohort.layout.select(patients if isinstance(patients, slice) else patients.numpy())[1]
+        return replace(
+            self,
+            cohort=self.cohort.select(patients),
+            fold_of=self.fold_of[patients],
+            known_chances=Chances(*(table[rows] for table in self.chances)),
+        )
 
-        Yields:
-            The origins that have the term, (N, T); its weights, (rows,); and y, (rows, draws or 1, D).
+    def terms(self, weights: Tensor) -> Terms:
+        """Of a risk with a weight per stage and one for the observed outcome, (rows, tau + 1)."""
+        return Terms.of(torch.where(self.origins[:, None], weights, 0.0))
+
+    def doubly_robust_terms(self) -> Terms:
+        """Summing weight * mean f(y) over an origin's terms estimates E f(Y) under the plan."""
+        return self.terms(orthogonal_weights(self.uncapped_ratios.double()))
+
+    def outcomes(self, terms: Terms, draws: int, generator: torch.Generator, coupled: bool = True) -> Tensor:
+        """Each term's outcomes: draws from its stage's law at that stage's row, or the observed one.
+
+        Args:
+            terms: From `terms`.
+            draws: How many for each.
+            generator: Their randomness.
+            coupled: Whether draws come in antithetic pairs, with noise that a window's stages share,
+                so that it cancels in the differences between them.
+
+        Returns:
+            (terms, draws, D), or (terms, 1, D) if all are observed.
         """
-        data, tau = self.cohort.data, self.plan.tau
-        weights = Orthogonal().weights(self.ratios.double()) * self.origins[..., None]
-        noise = paired_noise(int(self.origins.sum()), draws, data.outcomes, generator)
-        for stage, weight in enumerate(weights.unbind(-1)):
-            rows = weight != 0
-            if stage == tau:
-                y = ahead(data.labels, tau)[rows][:, None]
-            else:
-                y = noise[rows[self.origins]]
-                for law, mine, encoded in self.nuisances.continuations(
-                    self.plan, stage, self.cohort, self.folds, rows
-                ):
-                    y[mine] = draw(law.pseudo_outcomes, encoded, y[mine], generator)
-            yield rows, weight[rows], y
+        cohort = self.cohort
+        observed = terms.column == self.plan.tau
+        labels = cohort.ahead(cohort.labels, self.plan.tau)[terms.row[observed], None]
+        if observed.all():
+            return labels
+        sources = int(self.origins.sum()) if coupled else len(terms.row)
+        outcomes = normal_noise(sources, draws, cohort.outcomes, generator, paired=coupled)
+        if coupled:
+            outcomes = outcomes[self.origins.cumsum(0)[terms.row] - 1]
+        outcomes[observed] = labels
+        fold_of_term = self.fold_of[cohort.patient[terms.row]]
+        for stage in range(self.plan.tau):
+            for fold, laws in enumerate(self.nuisances.continuation(self.plan)):
+                mine = (terms.column == stage) & (fold_of_term == fold)
+                origins = torch.zeros_like(self.origins).index_fill_(0, terms.row[mine], True)
+                view = views(laws[stage], cohort.histories, cohort.ahead(origins, -stage))
+                outcomes[mine] = draw(laws[stage].pseudo_outcomes, view, outcomes[mine], generator)
+        return outcomes

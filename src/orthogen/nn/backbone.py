@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 
 class Backbone(nn.Module, ABC):
-    """A conditional law of D outcomes. Contexts are (R, width); outcomes are (R, draws, D).
+    """A conditional law of D outcomes. Subclass this to add a backbone.
+
+    It is built from the context's width and D. Contexts are (R, width); outcomes are (R, draws, D).
 
     Attributes:
         likelihood: Whether `score` is the exact log-density.
@@ -31,11 +33,3 @@ class Backbone(nn.Module, ABC):
 
 BackboneFactory = Callable[[int, int], Backbone]
 """Builds a backbone from the context's width and the number of outcomes."""
-
-
-def zero_linear(inputs: int, outputs: int) -> nn.Linear:
-    """A layer that starts at zero, so that its network starts as the simple model beneath it."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer

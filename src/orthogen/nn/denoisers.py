@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from orthogen.nn.backbone import zero_linear
+from orthogen.nn.layers import zero_linear
 
 Denoise = Callable[[Tensor, Tensor], Tensor]
 """Maps z, (R, draws, D), and a time embedding, (R, draws, E) or (E,), to (R, draws, D)."""

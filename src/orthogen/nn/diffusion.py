@@ -9,7 +9,7 @@ from torch import Tensor
 
 from orthogen.nn.backbone import Backbone
 from orthogen.nn.denoisers import HyperDenoiser, SharedDenoiser
-from orthogen.nn.encoder import sinusoids
+from orthogen.nn.layers import sinusoids
 from orthogen.validation import require_at_least, require_one_of, require_share
 
 DENOISERS = {"shared": SharedDenoiser, "hyper": HyperDenoiser}

@@ -1,165 +1,70 @@
-"""The causal transformer that turns a history into a context vector (Appendix G.1)."""
+"""What a history encoder must offer: one context vector for each history."""
 
-import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor, nn
-from torch.nn.functional import dropout, scaled_dot_product_attention
+from torch import Tensor
 
-from orthogen.data.histories import Rows, Shape
+from orthogen.data.histories import HistoryBatch, Sequences, Shape
 from orthogen.errors import InputError
-from orthogen.validation import require_at_least, require_share
-
-WAVE_SPACING = 0.5  # radians per SD
-COVARIATE_WAVES = 3
-INPUT_RANGE = 4.0  # the MLP sees outliers squashed, so that it does not extrapolate wildly
-QUIET_START = 0.2  # the first gate of every input but the latest token
 
 
-@dataclass
-class EncoderSettings:
-    """The history encoder.
+class Encoder(LightningModule, ABC):
+    """Subclass this to add an encoder. It is built from a `Shape`, and trains inside its owner.
 
     Attributes:
-        width: The transformer's model dimension.
-        heads: Attention heads; they must divide `width`.
-        feedforward: Hidden width inside the block.
-        dropout: On the input embedding and in the block.
-        readout: Width of the transformer's output.
-        local_width: Width of an MLP that joins the readout with the history's summary. With 0
-            the readout is the context, as in the paper.
-        frequencies: Sine and cosine pairs of each past outcome; a covariate gets at most 3.
-        context_noise: SD of noise added to the context in training.
+        context_width: The width of a context.
+        frequencies: Sine and cosine pairs of each past outcome in the linear start of its owner.
     """
 
-    width: int = 16
-    heads: int = 1
-    feedforward: int = 16
-    dropout: float = 0.0
-    readout: int = 8
-    local_width: int = 64
-    frequencies: int = 8
-    context_noise: float = 0.0
+    context_width: int
+    frequencies = 8
 
-    def __post_init__(self) -> None:
-        require_at_least(1, self, "width", "heads", "feedforward", "readout")
-        require_at_least(0, self, "local_width", "frequencies", "context_noise")
-        require_share(self, "dropout")
-        if self.width % self.heads:
-            raise InputError(f"heads ({self.heads}) must divide the encoder's width ({self.width}).")
+    @abstractmethod
+    def forward(self, sequences: Sequences) -> Tensor:
+        """The context of each history, (R, context_width). No token after a history's end may reach it."""
 
-
-def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """The fixed sinusoidal embedding of each position, (..., width)."""
-    column = torch.arange(width, device=positions.device)
-    rate = 10000.0 ** (-(column - column % 2) / width)
-    return torch.sin(positions[..., None] * rate + (column % 2) * (math.pi / 2))
+    def read(self, batch: HistoryBatch) -> Tensor:
+        """The contexts of a whole batch, in the precision of its inputs."""
+        if batch.order is None:
+            context = self(batch.groups[0])
+        else:
+            context = torch.cat([self(group) for group in batch.groups]).index_select(0, batch.order)
+        return context.to(batch.summary.dtype)
 
 
-class CausalBlock(nn.Module):
-    """A post-norm transformer block. All that follows attention runs on the wanted rows only."""
-
-    def __init__(self, settings: EncoderSettings) -> None:
-        super().__init__()
-        width = settings.width
-        self.heads, self.dropout = settings.heads, settings.dropout
-        self.project = nn.Linear(width, 3 * width)
-        self.mix = nn.Linear(width, width)
-        self.expand = nn.Linear(width, settings.feedforward)
-        self.contract = nn.Linear(settings.feedforward, width)
-        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-
-    def forward(self, x: Tensor, valid: Tensor, index: Tensor) -> Tensor:
-        """Maps (B, T, width) to the outputs at the flat positions `index`, (R, width)."""
-        patients, steps, width = x.shape
-        heads = self.project(x).view(patients, steps, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        query, key, value = heads.unbind()
-        if bool((valid[:, 1:] > valid[:, :-1]).any()):
-            itself = torch.eye(steps, dtype=torch.bool, device=x.device)
-            visible = (valid[:, None, None] | itself).tril()
-            attended = scaled_dot_product_attention(query, key, value, visible)
-        else:  # without gaps, causality alone hides the padding
-            attended = scaled_dot_product_attention(query, key, value, is_causal=True)
-        attended = attended.transpose(1, 2).reshape(-1, width).index_select(0, index)
-        x = x.view(-1, width).index_select(0, index)
-        x = self.first_norm(x + self.drop(self.mix(attended)))
-        return self.second_norm(x + self.drop(self.contract(self.drop(self.expand(x).relu()))))
-
-    def drop(self, x: Tensor) -> Tensor:
-        return dropout(x, self.dropout) if self.training and self.dropout else x
+EncoderFactory = Callable[[Shape], Encoder]
 
 
-class Gate(nn.Module):
-    """Scales each input. Under weight decay, inputs that do not help fade out."""
-
-    def __init__(self, start: Tensor) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(start)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.weight
-
-
-class Waves(nn.Module):
-    """Sines and cosines of the latest values: a basis for smooth curves in each of them."""
-
-    rates: Tensor
-    offsets: Tensor
-
-    def __init__(self, shape: Shape, frequencies: int) -> None:
-        super().__init__()
-        rates = WAVE_SPACING * torch.arange(1, frequencies + 1)
-        columns = [rates] * shape.past_outcomes + [rates[:COVARIATE_WAVES]] * shape.covariates
-        spread = torch.block_diag(torch.empty(0, 0), *(column[None] for column in columns))
-        offsets = torch.tensor([0, math.pi / 2]).repeat_interleave(spread.shape[1])
-        self.register_buffer("rates", spread.repeat(1, 2), persistent=False)
-        self.register_buffer("offsets", offsets, persistent=False)
-
-    def forward(self, summary: Tensor) -> Tensor:
-        return torch.addmm(self.offsets, summary[:, : len(self.rates)], self.rates).sin_()
-
-
-class LocalNetwork(nn.Module):
-    """Joins the readout with the summary, which keeps the latest values exact."""
-
-    def __init__(self, shape: Shape, settings: EncoderSettings) -> None:
-        super().__init__()
-        self.waves, width = Waves(shape, settings.frequencies), settings.local_width
-        start = torch.full((shape.summary + settings.readout + len(self.waves.offsets),), QUIET_START)
-        start[: shape.token] = 1.0
-        self.layers = nn.Sequential(
-            Gate(start), nn.Linear(len(start), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+@torch.no_grad()
+def require_sound(factory: EncoderFactory, shape: Shape) -> None:
+    """Refuses an encoder that reads the future, which would fit well and predict nothing."""
+    with torch.random.fork_rng([]):
+        encoder = factory(shape)
+        name = type(encoder).__name__
+        if not isinstance(encoder, Encoder) or not hasattr(encoder, "context_width"):
+            raise InputError(f"{name} must subclass orthogen.nn.encoder.Encoder, and set context_width.")
+        for weight in encoder.eval().parameters():
+            weight.add_(0.1 * torch.randn_like(weight))  # a layer that starts at zero would hide a leak
+        before = Sequences(
+            tokens=torch.randn(2, 4, shape.token),
+            steps=torch.arange(4).repeat(2, 1),
+            positions=torch.tensor([0, 1, 5]),
+            summary=torch.randn(3, shape.summary),
         )
-
-    def forward(self, readout: Tensor, summary: Tensor) -> Tensor:
-        tamed = INPUT_RANGE * (summary / INPUT_RANGE).tanh()
-        return self.layers(torch.cat([tamed, readout, self.waves(summary)], -1))
-
-
-class HistoryEncoder(LightningModule):
-    """One causal pass over each trajectory serves all its origins. It trains inside its owner."""
-
-    def __init__(self, shape: Shape, settings: EncoderSettings) -> None:
-        super().__init__()
-        self.settings = settings
-        self.embed = nn.Linear(shape.token, settings.width)
-        self.block = CausalBlock(settings)
-        self.readout = nn.Linear(settings.width, settings.readout)
-        self.local = LocalNetwork(shape, settings) if settings.local_width else None
-        self.context_width = settings.local_width or settings.readout
-        self.positions = torch.empty(0)
-
-    def forward(self, rows: Rows) -> Tensor:
-        """The context of each row, (R, context_width)."""
-        steps, device = rows.tokens.shape[1], rows.tokens.device
-        if len(self.positions) != steps or self.positions.device != device:
-            self.positions = sinusoids(torch.arange(steps, device=device), self.settings.width)
-        x = self.block.drop(self.embed(rows.tokens) + self.positions)
-        context = self.readout(self.block(x, rows.valid, rows.index)).relu()
-        if self.local is not None:
-            context = self.local(context, rows.summary)
-        if self.training and self.settings.context_noise:
-            context = context.add(torch.randn_like(context), alpha=self.settings.context_noise)
-        return context
+        tokens = before.tokens.clone()
+        tokens[:, 2:] = 3 * torch.randn(2, 2, shape.token)
+        first = encoder(before)
+        second = encoder(before._replace(tokens=tokens))
+    if first.shape != (3, encoder.context_width):
+        raise InputError(
+            f"Encoder {name} gave the shape {tuple(first.shape)} for 3 histories and a context_width of "
+            f"{encoder.context_width}. Return one context for each, as `sequences.pick(states)` does."
+        )
+    if not torch.allclose(first, second, atol=1e-5):
+        raise InputError(
+            f"Encoder {name} reads tokens that come after a history's end, so it would see the outcome. "
+            "Make it causal, and not random in evaluation mode."
+        )

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
-from orthogen.nn.backbone import Backbone, zero_linear
+from orthogen.nn.backbone import Backbone
+from orthogen.nn.layers import zero_linear
 from orthogen.nn.spline import Spline
 from orthogen.validation import require_at_least
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
+from orthogen.experiment.comparison import score_lines, settings_line
 from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
+from orthogen.experiment.rows import Rows
 from orthogen.paper.tables import BACKBONES, RECIPES
 
 SEEDS = (0, 1, 2, 3, 4)
@@ -47,38 +50,34 @@ class Sweep:
             yield from (job.at(tau, seed) for tau, seed in product(self.taus, self.seeds))
 
 
-def rows_of(jobs: Sequence[Job], rows: Sequence[Result]) -> list[Result]:
-    """One row per job that has any, with all its learners' scores. Rows with other settings are left out."""
-    merged: dict[str, Result] = {}
-    by_key = {job.key: job for job in jobs}
-    for row in sorted(rows, key=lambda row: row.get("finished", "")):
-        job = by_key.get(row.get("key", ""))
-        if job is None or row.get("task", "replicate") != "replicate":
-            continue
-        standard = job.described["learner"]
-        scores = {
-            n: x for n, x in row["scores"].items() if row["settings"]["learner"].get(n) == standard.get(n)
-        }
-        earlier = merged.get(job.key)
-        kept = earlier["scores"] if earlier and earlier["data"] == row["data"] else {}
-        merged[job.key] = row | job.names | {"scores": kept | scores}
-    return list(merged.values())
+def grid_jobs(rows: Sequence[Result]) -> list[Job]:
+    """Those of every recipe and data set of the grid that has any of these rows."""
+    present = {(row["recipe"], row["dataset"]) for row in rows}
+    datasets = sorted({(name, table) for cohort in DATASETS.values() for table, name in cohort.items()})
+    sweeps = [
+        Sweep(recipe, name, HORIZONS[table])
+        for recipe, (name, table) in product(RECIPES, datasets)
+        if (recipe, name) in present
+    ]
+    return [job for sweep in sweeps for job in sweep.jobs()]
 
 
 def standard_rows(rows: Sequence[Result]) -> list[Result]:
-    """The rows that belong to the grid: today's recipes, with nothing overridden."""
-    present = {(row["recipe"], row["dataset"]) for row in rows}
-    datasets = {(name, table) for cohort in DATASETS.values() for table, name in cohort.items()}
-    sweeps = [
-        Sweep(r, name, HORIZONS[table])
-        for r in RECIPES
-        for name, table in sorted(datasets)
-        if (r, name) in present
-    ]
-    return rows_of([job for sweep in sweeps for job in sweep.jobs()], rows)
+    """One row for each job of the grid that has any score: today's recipes, with nothing overridden."""
+    return list(filter(None, map(Rows(rows).of, grid_jobs(rows))))
 
 
-def finished_row(job: Job, rows: Sequence[Result], data: str) -> Result | None:
-    """The job's row, if it is on the same data and has all the job's learners."""
-    wanted = {learner.name for learner in job.learners}
-    return next((r for r in rows_of([job], rows) if r["data"] == data and wanted <= set(r["scores"])), None)
+def other_scores(rows: Sequence[Result]) -> tuple[list[dict[str, Any]], list[str]]:
+    """The scores that are not the grid's, as lines for a comparison, and the keys that set them apart."""
+    jobs = grid_jobs(rows)
+    standard = {job.score_key(method.name) for job in jobs for method in job.methods}
+    lines = [line for line in score_lines(rows, "") if line["identity"] not in standard]
+    recipes = {(job.names["recipe"], job.names["dataset"], job.names["backbone"]): job for job in jobs}
+    differing = set()
+    for line in lines:
+        job = recipes.get((line["recipe"], line["dataset"], line["backbone"]))
+        if job and line["learner"] in job.described["learner"]:
+            expected = settings_line(job.described, line["learner"])
+            settings = expected.keys() | {key for key in line if "." in key}
+            differing |= {key for key in settings if line.get(key) != expected.get(key)}
+    return lines, sorted(key for key in differing if any(key in line for line in lines))

@@ -1,18 +1,19 @@
 """Ranks the candidates of a hyperparameter search."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
+from orthogen.experiment.results import Result
 
-def ranking(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
+
+def ranking(rows: Sequence[Result]) -> pd.DataFrame:
     """For one data set and backbone: the settings that vary, by mean validation loss over seeds."""
     settings = pd.json_normalize([row["settings"] | {"tau": row["tau"]} for row in rows])
     varied = [
         name
         for name in settings
-        if settings[name].nunique(dropna=False) > 1 and not name.startswith("learner")
+        if settings[name].astype(str).nunique() > 1 and not name.startswith("learner")
     ]
     table = settings.assign(
         loss=[row["scores"]["terminal"] for row in rows], seed=[row["seed"] for row in rows]

@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from orthogen.errors import InputError, OrthoGenError
+from orthogen.experiment.comparison import write_comparison
 from orthogen.experiment.job import Job
-from orthogen.experiment.results import hardware, read_results
+from orthogen.experiment.provenance import hardware
+from orthogen.experiment.results import pack, read_results
+from orthogen.experiment.rows import Rows
 from orthogen.experiment.schema import workers
-from orthogen.learning.problem import choose_device, torch_threads
 from orthogen.paper.grid import (
     BACKBONES,
     DATASETS,
@@ -20,11 +22,12 @@ from orthogen.paper.grid import (
     RECIPES,
     SEEDS,
     Sweep,
-    finished_row,
+    other_scores,
     standard_rows,
 )
 from orthogen.paper.tables import write_runtime_table, write_score_tables
 from orthogen.system.reaper import reaping
+from orthogen.training.devices import choose_device, torch_threads
 
 
 def launch(arguments: Sequence[str]) -> bool:
@@ -49,9 +52,10 @@ def available(options: argparse.Namespace) -> dict[int, str]:
 
 
 def pending(sweep: Sweep, folder: Path) -> list[Job]:
-    rows, jobs = read_results(folder), list(sweep.jobs())
+    rows = Rows(read_results(folder))
+    jobs = list(sweep.jobs())
     data = jobs[0].dataset.fingerprint()
-    return [job for job in jobs if finished_row(job, rows, data) is None]
+    return [job for job in jobs if rows.finished(job, data) is None]
 
 
 def run_grid(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
@@ -62,7 +66,8 @@ def run_grid(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
                 sweep = Sweep(recipe, dataset, taus, options.seeds, options.backbones)
                 left, size = pending(sweep, folder), len(taus) * len(options.seeds) * len(options.backbones)
                 print(f"Table {table}, {dataset}, {recipe}: {len(left)} of {size} replicates left to run.")
-                todo += [(sweep, len(left))] * bool(left)
+                if left:
+                    todo.append((sweep, len(left)))
     print(f"{sum(count for _, count in todo)} replicates in all, {workers()} at a time.", flush=True)
     if options.dry_run:
         return True
@@ -94,7 +99,8 @@ def run_runtime(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
 
 
 def build_tables(results: Path) -> None:
-    rows = standard_rows(read_results(results / "tables"))
+    stored = read_results(results / "tables")
+    rows = standard_rows(stored)
     for table, taus in HORIZONS.items():
         has_mimic = any(row["dataset"] == DATASETS["mimic"][table] for row in rows)
         dataset = DATASETS["mimic" if has_mimic else "physionet"][table]
@@ -104,11 +110,22 @@ def build_tables(results: Path) -> None:
     fresh = [row for row in timings if row["key"] in keys and len(row["scores"]) == 4 and not row["reused"]]
     write_runtime_table(results, fresh)
     print(f"The tables are in {results}.")
+    for path in results.glob("other_settings.*"):
+        path.unlink()
+    others, differing = other_scores(stored)
+    if others:
+        write_comparison(results / "other_settings", others, differing)
+        print(f"{len(others)} scores have other settings than the grid's, and are in other_settings.md.")
+
+
+def pack_rows(results: Path) -> None:
+    for folder in (results / "tables", results / "runtime", *results.glob("studies/*/")):
+        pack(folder)
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=["reproduce", "grid", "runtime", "tables"])
+    parser.add_argument("action", choices=["reproduce", "grid", "runtime", "tables", "pack"])
     parser.add_argument("--results", type=Path, default=Path("results"))
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES)
     parser.add_argument("--tables", nargs="+", type=int, choices=list(HORIZONS), default=list(HORIZONS))
@@ -125,6 +142,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> None:
     options, succeeded = parse(arguments), True
     try:
+        if options.action == "pack":
+            return pack_rows(options.results)
         datasets = {} if options.action == "tables" else available(options)
         if options.action in ("reproduce", "grid"):
             succeeded &= run_grid(options, datasets)

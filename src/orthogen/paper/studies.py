@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,8 +11,9 @@ from matplotlib.ticker import NullFormatter
 
 from orthogen.benchmarks.plots import COLOURS
 from orthogen.experiment.formats import markdown
+from orthogen.experiment.results import Result
 from orthogen.paper.rankings import ranking
-from orthogen.paper.tables import Result
+from orthogen.paper.tables import reference_of
 
 CORRUPTIONS = {
     (True, False): "outcome",
@@ -35,8 +37,8 @@ def as_markdown(frame: pd.DataFrame, digits: int = 2) -> str:
 def long_scores(rows: Sequence[Result]) -> pd.DataFrame:
     """One line per row and learner, with the score as a multiple of the floor or baseline."""
     lines = [
-        {key: row[key] for key in ("dataset", "backbone", "recipe", "tau", "seed", "label")}
-        | {"learner": learner, "score": score, "ratio": score / (row["floor"] or row["baseline"])}
+        {key: x for key, x in row.items() if key in ("dataset", "backbone", "recipe", "tau", "seed", "label")}
+        | {"learner": learner, "score": score, "ratio": score / reference_of(row)}
         | {"patients": row["settings"]["dataset"]["train"]}
         | {"corrupt": CORRUPTIONS[tuple(map(bool, row["settings"]["corrupt"].values()))]}  # type: ignore[index]
         for row in rows
@@ -144,7 +146,7 @@ def search(rows: Sequence[Result]) -> str:
     )
 
 
-def recorded_table(study: Result) -> str:
+def recorded_table(study: dict[str, Any]) -> str:
     """A script's own figures, with what else it recorded on a line beneath."""
     rows = study.get("rows") or [
         {"case": case, **figures} for case, figures in study.get("cases", {}).items()

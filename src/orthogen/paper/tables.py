@@ -1,22 +1,23 @@
 """Tables 2-4 and 8 from result rows, beside the published figures."""
 
+import math
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from orthogen.benchmarks.plots import plot_horizons
-from orthogen.experiment.formats import Rows, latex, markdown
+from orthogen.experiment.formats import cell_text, markdown, write_formats
+from orthogen.experiment.results import Result
 from orthogen.paper import published
-from orthogen.system.files import write_text
+from orthogen.paper.plots import plot_horizons
 
-Result = dict[str, Any]
 LEARNERS = ("pi", "ra", "iptw", "orthogen", "naive")
 BACKBONES = ("nf", "dm")
 RECIPES = ("tuned", "paper")
+UNITS = {2: 1, 3: 100, 4: 1}
 CAPTIONS = {
     2: "Squared 2-Wasserstein cost on the synthetic process. Its coefficients are ours, so the "
     "published values are not on the same scale",
@@ -28,84 +29,58 @@ OPEN_COHORT = (
 )
 
 
+def reference_of(row: Result) -> float:
+    return row.get("floor") or row.get("baseline") or math.nan
+
+
 def cell_frame(table: int, taus: Sequence[int], rows: Sequence[Result]) -> pd.DataFrame:
     """One row per source, backbone, learner and horizon. A cell with no replicate has n = 0."""
-    unit, reference, cells = 100 if table == 3 else 1, "baseline" if table == 4 else "floor", []
+    cells = []
 
     def add(source: str, backbone: str, learner: str, tau: int, values: list[float]) -> None:
-        series = unit * pd.Series(values, dtype=float)
+        series = UNITS[table] * pd.Series(values, dtype=float)
         cells.append((source, backbone, learner, tau, series.mean(), series.std(), len(series)))
 
     for column, tau in enumerate(taus):
-        here = [row for row in rows if row["tau"] == tau]
-        for backbone in BACKBONES:
-            for learner in LEARNERS:
-                for recipe in RECIPES:
-                    mine = (
-                        row["scores"]
-                        for row in here
-                        if (row["recipe"], row["backbone"]) == (recipe, backbone)
-                    )
-                    add(
-                        recipe,
-                        backbone,
-                        learner,
-                        tau,
-                        [scores[learner] for scores in mine if learner in scores],
-                    )
-                if learner != "naive":
-                    cells.append(
-                        (
-                            "published",
-                            backbone,
-                            learner,
-                            tau,
-                            *published.SCORES[table][backbone][learner][column],
-                            5,
-                        )
-                    )
-        add(reference, "", "", tau, list({row["seed"]: row[reference] for row in here}.values()))
+        for backbone, learner in product(BACKBONES, LEARNERS):
+            for recipe in RECIPES:
+                seeds = scores_of(rows, recipe, backbone, tau)
+                add(
+                    recipe, backbone, learner, tau, [scores[learner] for scores in seeds if learner in scores]
+                )
+            if learner != "naive":
+                mean, sd = published.SCORES[table][backbone][learner][column]
+                cells.append(("published", backbone, learner, tau, mean, sd, 5))
+        references = {row["seed"]: reference_of(row) for row in rows if row["tau"] == tau}
+        add("baseline" if table == 4 else "floor", "", "", tau, list(references.values()))
     return pd.DataFrame(cells, columns=["source", "backbone", "learner", "tau", "mean", "sd", "n"])
 
 
-def cell_text(mean: float, sd: float, n: int, digits: int) -> str:
-    spread = f" ± {sd:.{digits}f}" if n > 1 else ""
-    return f"{mean:.{digits}f}{spread} ({n})" if n else "missing"
-
-
-def write_formats(
-    stem: Path, caption: str, header: Sequence[str], rows: Rows, frame: pd.DataFrame, more: str = ""
-) -> None:
-    write_text(stem.with_suffix(".md"), f"{caption}\n\n{markdown(header, rows)}{more}")
-    write_text(stem.with_suffix(".tex"), latex(caption, header, rows))
-    write_text(stem.with_suffix(".csv"), frame.to_csv(index=False, float_format="%.6g"))
+def scores_of(rows: Sequence[Result], recipe: str, backbone: str, tau: int) -> list[dict[str, float]]:
+    """One entry per seed."""
+    cell = recipe, backbone, tau
+    return [row["scores"] for row in rows if (row["recipe"], row["backbone"], row["tau"]) == cell]
 
 
 def paired_differences(table: int, taus: Sequence[int], rows: Sequence[Result]) -> str:
     """OrthoGen minus each other learner on the same seeds, with a 95% t interval."""
-    unit, digits, lines = 100 if table == 3 else 1, 4, []
-    for recipe in RECIPES:
-        for backbone in BACKBONES:
-            mine = [row for row in rows if (row["recipe"], row["backbone"]) == (recipe, backbone)]
-            for other in ("pi", "ra", "iptw"):
-                line = [recipe, backbone, other]
-                for tau in taus:
-                    scores = [row["scores"] for row in mine if row["tau"] == tau]
-                    gaps = unit * np.array(
-                        [s["orthogen"] - s[other] for s in scores if {"orthogen", other} <= set(s)]
-                    )
-                    n = len(gaps)
-                    margin = student.ppf(0.975, n - 1) * gaps.std(ddof=1) / n**0.5 if n > 1 else np.inf
-                    text = cell_text(gaps.mean() if n else 0, margin, n, digits)
-                    line.append(f"**{text}**" if n and abs(gaps.mean()) > margin else text)
-                lines.append(line)
+    lines = []
+    for recipe, backbone, other in product(RECIPES, BACKBONES, ("pi", "ra", "iptw")):
+        line = [recipe, backbone, other]
+        for tau in taus:
+            seeds = [x for x in scores_of(rows, recipe, backbone, tau) if {"orthogen", other} <= set(x)]
+            gaps = UNITS[table] * np.array([scores["orthogen"] - scores[other] for scores in seeds])
+            n = len(gaps)
+            margin = student.ppf(0.975, n - 1) * gaps.std(ddof=1) / n**0.5 if n > 1 else np.inf
+            text = cell_text(gaps.mean() if n else 0, margin, n, digits=4)
+            line.append(f"**{text}**" if n and abs(gaps.mean()) > margin else text)
+        lines.append(line)
     caption = (
         "OrthoGen minus another learner, paired by seed: mean ± 95% margin (n). "
         "Negative favours OrthoGen; bold excludes 0."
     )
-    return f"\n{caption}\n\n" + markdown(
-        ["recipe", "backbone", "against", *(f"tau={tau}" for tau in taus)], lines
-    )
+    header = ["recipe", "backbone", "against", *(f"tau={tau}" for tau in taus)]
+    return f"\n{caption}\n\n{markdown(header, lines)}"
 
 
 def write_score_tables(
@@ -133,7 +108,11 @@ def write_score_tables(
 def write_runtime_table(folder: Path, rows: Sequence[Result]) -> None:
     keys = ["dataset", "backbone", "recipe", "hardware"]
     times = pd.DataFrame(
-        [[*(row[k] for k in keys), row["seconds"]["total"]] for row in rows], columns=[*keys, "seconds"]
+        [
+            [row["dataset"], row["backbone"], row["recipe"], row["hardware"], row["seconds"]["total"]]
+            for row in rows
+        ],
+        columns=[*keys, "seconds"],
     )
     frame = (
         times.astype({"seconds": float})

@@ -6,81 +6,88 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import UNKNOWN, Trajectories, ahead
+from orthogen.data.cohort import UNKNOWN, Cohort, shifted
 from orthogen.errors import InputError
 
 
 class Policy(Protocol):
-    """A step that depends on the history."""
+    """A stage's treatment that depends on the history."""
 
-    def __call__(self, data: Trajectories) -> Tensor:
-        """The level assigned at every step, from that step's history alone, (N, T), int64.
-
-        It is UNKNOWN where the history does not decide it.
-        """
+    def __call__(self, cohort: Cohort) -> Tensor:
+        """The level assigned at each row, from that row's history alone, or UNKNOWN if it is undecided."""
         ...
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A named sequence of steps, each a treatment level or a policy.
+    """A named sequence of treatments. Masks that its methods return have one entry per row of the cohort.
 
     Attributes:
+        name: Its name in messages and logs.
+        stages: For each stage, a treatment level or a policy.
         starts: The steps of the study at which it can start; None for all that lead to an outcome.
     """
 
     name: str
-    steps: tuple[int | Policy, ...]
+    stages: tuple[int | Policy, ...]
     starts: tuple[int, ...] | None = None
 
     @property
     def tau(self) -> int:
-        return len(self.steps)
+        return len(self.stages)
 
-    def origin_steps(self, data: Trajectories) -> Tensor:
-        """(T,)."""
-        steps = data.origin_steps(self.tau)
+    def origin_steps(self, cohort: Cohort) -> Tensor:
+        """Whether it can start at each step, (steps,)."""
+        steps = cohort.origin_steps(self.tau)
         if self.starts is None:
             return steps
-        return steps & torch.isin(torch.arange(data.steps), torch.tensor(self.starts))
+        return steps & torch.isin(torch.arange(cohort.steps), torch.tensor(self.starts))
 
-    def origins(self, data: Trajectories) -> Tensor:
-        """The patients and steps from which it can start, (N, T)."""
-        return data.valid & self.origin_steps(data)
+    def due(self, cohort: Cohort, stage: int) -> Tensor:
+        """The rows at risk at whose step `stage` can fall."""
+        return cohort.at_risk & shifted(self.origin_steps(cohort), -stage)[cohort.step]
 
-    def assigned(self, data: Trajectories, stage: int) -> Tensor:
-        """The level that step `stage` would assign if it fell at time t, (N, T)."""
-        step = self.steps[stage]
-        return torch.full_like(data.treatments, step) if isinstance(step, int) else step(data)
+    def origins(self, cohort: Cohort) -> Tensor:
+        """The rows from which it can start."""
+        return self.due(cohort, 0)
 
-    def complies(self, data: Trajectories, stage: int) -> Tensor:
-        """Whether the treatment at time t is that of step `stage`, and what follows is seen, (N, T)."""
-        seen = data.observed if stage == self.tau - 1 else data.valid
-        given = (data.treatments == self.assigned(data, stage)) & (data.treatments != UNKNOWN)
-        return data.valid & given & ahead(seen, 1)
+    def assigned(self, cohort: Cohort, stage: int) -> Tensor:
+        """The level that `stage` would assign if it fell at each row."""
+        choice = self.stages[stage]
+        return torch.full_like(cohort.treatments, choice) if isinstance(choice, int) else choice(cohort)
 
-    def faces(self, data: Trajectories, stage: int) -> Tensor:
-        """The rows at which step `stage` can fall, having taken the step before it, (N, T)."""
-        rows = data.valid & ahead(self.origin_steps(data)[None], -stage)
-        return rows if stage == 0 else rows & ahead(self.complies(data, stage - 1), -1)
+    def complies(self, cohort: Cohort, stage: int) -> Tensor:
+        """The rows that have the treatment of `stage`, and after which the patient is seen."""
+        seen = cohort.observed if stage == self.tau - 1 else cohort.at_risk
+        given = (cohort.treatments == self.assigned(cohort, stage)) & (cohort.treatments != UNKNOWN)
+        return cohort.at_risk & given & cohort.ahead(seen, 1)
 
-    def stage_rows(self, data: Trajectories, stage: int) -> Tensor:
-        """The rows that train a continuation stage, whatever treatments came before, (N, T)."""
-        return self.complies(data, stage) & ahead(self.origin_steps(data)[None], -stage)
+    def faces(self, cohort: Cohort, stage: int) -> Tensor:
+        """The rows at which `stage` can fall, having complied with the stage before it."""
+        rows = self.due(cohort, stage)
+        return rows if stage == 0 else rows & cohort.ahead(self.complies(cohort, stage - 1), -1)
 
-    def followed(self, data: Trajectories) -> Tensor:
-        """Whether the window from origin t follows the plan through each step, (N, T, tau)."""
-        steps = torch.stack([ahead(self.complies(data, d), d) for d in range(self.tau)], -1)
-        return steps.cumprod(-1).bool() & self.origins(data)[..., None]
+    def stage_rows(self, cohort: Cohort, stage: int) -> Tensor:
+        """The rows that train a continuation stage, whatever treatments came before."""
+        return self.complies(cohort, stage) & self.due(cohort, stage)
 
-    def require_support(self, data: Trajectories) -> None:
-        """Refuse a plan that has no origin, or a step that nobody takes."""
-        if not data.origins(self.tau).any():
+    def followed(self, cohort: Cohort) -> Tensor:
+        """Whether the window from each row follows the plan through each stage, (rows, tau)."""
+        complied = [cohort.ahead(self.complies(cohort, stage), stage) for stage in range(self.tau)]
+        return torch.stack(complied, -1).cummin(-1).values & self.origins(cohort)[:, None]
+
+    def completed(self, cohort: Cohort) -> Tensor:
+        """The origins from which it is followed to its outcome."""
+        return self.followed(cohort)[:, -1]
+
+    def require_support(self, cohort: Cohort) -> None:
+        """Refuses a plan that has no origin, or a stage that nobody takes."""
+        if not cohort.origins(self.tau).any():
             raise InputError(
                 f"Plan '{self.name}' has {self.tau} steps, which leaves no origin in trajectories "
-                f"of {data.steps} steps. Try a shorter plan."
+                f"of {cohort.steps} steps. Try a shorter plan."
             )
-        takers = [int(self.stage_rows(data, d).any(1).sum()) for d in range(self.tau)]
+        takers = [cohort.patients_in(self.stage_rows(cohort, stage)) for stage in range(self.tau)]
         if 0 in takers:
             raise InputError(
                 f"Nobody takes step {takers.index(0) + 1} of plan '{self.name}' and stays observed "

@@ -5,23 +5,23 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import UNKNOWN, Trajectories
+from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.limits import MAX_PLAN_STEPS, MAX_PLANS
 from orthogen.errors import InputError, Problems
 from orthogen.plans.plan import Plan, Policy
 from orthogen.readers.cells import fold, label_key
-from orthogen.tables.encoding import Encoding
 
 MAX_RULE_LENGTH = 500
 UNDECIDED = 0.5  # between false and true, so that `and` is a minimum and `or` a maximum
 SAME = 1e-7  # numbers this close, as a share of their size, differ by rounding alone
-Term = Callable[[Trajectories], Tensor]
+Term = Callable[[Cohort], Tensor]
 COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -38,14 +38,29 @@ ARITHMETIC: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """The words that a plan may use.
+
+    Attributes:
+        treatment: The treatment's column.
+        levels: Its levels, by code.
+        columns: Those that a rule can read in a cohort's `state`, each with its levels or None for numbers.
+    """
+
+    treatment: str
+    levels: list[str]
+    columns: Mapping[str, list[str] | None]
+
+
 def constant(value: float) -> Term:
-    return lambda data: torch.full(data.valid.shape, value, dtype=torch.float64)
+    return lambda cohort: torch.full((cohort.rows,), value, dtype=torch.float64)
 
 
 def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: Term) -> Term:
-    def test(data: Trajectories) -> Tensor:
-        left = first(data)
-        right = second(data)
+    def test(cohort: Cohort) -> Tensor:
+        left = first(cohort)
+        right = second(cohort)
         left = torch.where(torch.isclose(left, right, rtol=SAME, atol=0), right, left)
         return torch.where(left.isnan() | right.isnan(), UNDECIDED, compare(left, right).double())
 
@@ -53,9 +68,11 @@ def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: T
 
 
 def chosen(test: Term, then: Term, otherwise: Term) -> Term:
-    def choice(data: Trajectories) -> Tensor:
-        truth = test(data)
-        return torch.where(truth == UNDECIDED, UNKNOWN, torch.where(truth == 1, then(data), otherwise(data)))
+    def choice(cohort: Cohort) -> Tensor:
+        truth = test(cohort)
+        return torch.where(
+            truth == UNDECIDED, UNKNOWN, torch.where(truth == 1, then(cohort), otherwise(cohort))
+        )
 
     return choice
 
@@ -69,10 +86,9 @@ class Rule:
         reads: The columns whose values it compares.
     """
 
-    def __init__(self, text: str, encoding: Encoding) -> None:
-        self.encoding, roles = encoding, encoding.roles
-        self.levels = {feature.name: feature.levels for feature in encoding.features}
-        self.levels |= {roles.time: None, roles.treatment: encoding.levels}
+    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.levels = vocabulary.columns
         self.text = text
         self.reads: list[str] = []
         self.quoted: list[str] = re.findall("`([^`]*)`", text)
@@ -85,18 +101,18 @@ class Rule:
         except (SyntaxError, RecursionError, OverflowError) as error:
             raise InputError('it is not a rule such as "1 if dbp < 50 else 0".') from error
 
-    def __call__(self, data: Trajectories) -> Tensor:
-        return self.choice(data).long()
+    def __call__(self, cohort: Cohort) -> Tensor:
+        return self.choice(cohort).long()
 
     def _choice(self, node: ast.expr) -> Term:
         if isinstance(node, ast.IfExp):
             return chosen(self._test(node.test), self._choice(node.body), self._choice(node.orelse))
-        return constant(level_of(self._word(node), self.encoding.levels, self.encoding.roles.treatment))
+        return constant(level_of(self._word(node), self.vocabulary.levels, self.vocabulary.treatment))
 
     def _test(self, node: ast.expr) -> Term:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             inner = self._test(node.operand)
-            return lambda data: 1 - inner(data)
+            return lambda cohort: 1 - inner(cohort)
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and fold(node.func.id) == "missing":
             return self._missing(node)
         if isinstance(node, ast.BoolOp):
@@ -107,18 +123,18 @@ class Rule:
         else:
             return self._comparison(node, ast.NotEq(), ast.Constant(0))
         join = torch.maximum if any_of else torch.minimum
-        return lambda data: reduce(join, (test(data) for test in tests))
+        return lambda cohort: reduce(join, (test(cohort) for test in tests))
 
     def _missing(self, call: ast.Call) -> Term:
         name = self._column(call.args[0]) if len(call.args) == 1 and not call.keywords else None
         if name is None:
             raise InputError(f"missing() takes one column ({', '.join(self.levels)}).")
-        return lambda data: data.state[name].isnan().double()
+        return lambda cohort: cohort.state[name].isnan().double()
 
     def _values(self, name: str) -> Term:
         if name not in self.reads:
             self.reads.append(name)
-        return lambda data: data.state[name]
+        return lambda cohort: cohort.state[name]
 
     def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
         if type(sign) not in COMPARISONS:
@@ -139,7 +155,7 @@ class Rule:
                 self._number(node.left),
                 self._number(node.right),
             )
-            return lambda data: apply(first(data), second(data))
+            return lambda cohort: apply(first(cohort), second(cohort))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
@@ -185,6 +201,11 @@ def as_written(column: str) -> str:
     return column if column.isidentifier() else f"`{column}`"
 
 
+def rules_of(plan: Plan) -> list[tuple[int, Rule]]:
+    """Each stage that is a rule, with its number."""
+    return [(stage, choice) for stage, choice in enumerate(plan.stages) if isinstance(choice, Rule)]
+
+
 def same_steps(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether two plans are written the same, apart from letter case and spacing."""
     return list(map(label_key, first)) == list(map(label_key, second))
@@ -213,12 +234,14 @@ def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
     return {str(name): [str(step) for step in steps] for name, steps in plans.items()}
 
 
-def resolve_plan(name: str, written: Sequence[str], encoding: Encoding) -> Plan:
+def resolve_plan(name: str, written: Sequence[str], vocabulary: Vocabulary) -> Plan:
     problems = Problems()
-    steps: list[int | Policy] = []
+    stages: list[int | Policy] = []
     for text in written:
         with noted_in_plan(problems, name, text):
-            levels, treatment = encoding.levels, encoding.roles.treatment
-            steps.append(Rule(text, encoding) if is_rule(text, levels) else level_of(text, levels, treatment))
+            if is_rule(text, vocabulary.levels):
+                stages.append(Rule(text, vocabulary))
+            else:
+                stages.append(level_of(text, vocabulary.levels, vocabulary.treatment))
     problems.raise_any()
-    return Plan(name, tuple(steps))
+    return Plan(name, tuple(stages))

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any, TypeVar
 
 from safetensors.torch import load, save
 from torch import Tensor
@@ -12,12 +11,11 @@ from torch import Tensor
 from orthogen.errors import InputError
 from orthogen.storage.codec import decode, encode
 from orthogen.storage.migrations import from_format_1
+from orthogen.storage.schema import MODEL_FORMAT, SavedModel
 from orthogen.system.files import atomic, digest, require_writable, write_text
 
-MODEL_FORMAT = 2
 MANIFEST = "model.json"
 REPORT = "report.html"
-Content = TypeVar("Content")
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -37,10 +35,11 @@ def tensors_name(content: bytes) -> str:
     return f"tensors-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
-def write_folder(folder: Path, content: Any, overwrite: bool) -> None:
+def write_folder(folder: Path, model: SavedModel, overwrite: bool) -> None:
     require_free(folder, overwrite)
     tensors: dict[str, Tensor] = {}
-    body, packed = encode(content, tensors), save(tensors)
+    body = encode(model, tensors)
+    packed = save(tensors)
     name = tensors_name(packed)
     manifest = {"format": MODEL_FORMAT, "tensors": name, "checksum": digest(body), "model": body}
     old = model_files(folder)
@@ -61,7 +60,7 @@ def write_folder(folder: Path, content: Any, overwrite: bool) -> None:
             path.unlink(missing_ok=True)
 
 
-def read_folder(folder: Path, kind: type[Content]) -> Content:
+def read_folder(folder: Path) -> SavedModel:
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is not a model folder: it has no {MANIFEST}.")
     try:
@@ -81,7 +80,7 @@ def read_folder(folder: Path, kind: type[Content]) -> Content:
         body = manifest["model"]
         if manifest["format"] == 1:
             from_format_1(body, tensors)
-        return decode(kind, body, tensors)
+        return decode(SavedModel, body, tensors)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:

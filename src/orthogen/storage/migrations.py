@@ -9,7 +9,10 @@ from torch import Tensor
 from orthogen.data.limits import MAX_STEPS, MIN_DISCLOSED
 from orthogen.diagnostics.support import LEAST_CHANCE, LEAST_SHARE_OF_USUAL
 from orthogen.inference.evidence import stored_cuts
+from orthogen.learning.parts import TARGET, describe
+from orthogen.learning.weights import LEARNERS
 from orthogen.tables.completeness import LEAST_EXAMPLES
+from orthogen.tables.fingerprints import OF_GRIDS
 from orthogen.tables.outcomes import Outcome
 
 Json = dict[str, Any]
@@ -23,7 +26,6 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
     for plan, (patients, followers) in zip(model["plans"].values(), counts, strict=True):
         plan["decision"] = int(patients.any(1).argmax())
         plan["least_chance"] = min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * followers.sum() / patients.sum())
-        plan["barriers"] = []
         plan["steps_needed"] = None
     encoding["completeness"] = completeness_from(np.max(counts, axis=0)[0])
     features = encoding["history"] + encoding["covariates"]
@@ -46,6 +48,52 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
     for plan in evidence["plans"].values():
         plan["unsupported"] = {}
     model["among"] = "everyone"
+    model["at"] = model.pop("question_time")
+    model["fingerprint"] = OF_GRIDS + model["fingerprint"]
+    sort_networks(model)
+    describe_parts(model)
+
+
+def sort_networks(model: Json) -> None:
+    """Format 1 kept all networks in one table, by title."""
+    networks = model.pop("networks")
+    folds = range(model["settings"]["method"]["folds"])
+    model["propensities"] = [networks[f"propensity/fold {fold}"] for fold in folds]
+    for name, plan in model["plans"].items():
+        plan["stages"] = plan.pop("steps")
+        stages = range(len(plan["stages"]))
+        plan["continuation"] = [[networks[f"{name}/stage {d}/fold {fold}"] for d in stages] for fold in folds]
+        laws = enumerate(plan.pop("laws"))
+        plan["predictor"] = {f"{k}.{key}": x for k, title in laws for key, x in networks[title].items()}
+        plan["support"] = {
+            "network": networks[f"{name}/support"],
+            "counts": plan.pop("counts"),
+            "followers": model["evidence"]["audit"]["followers"][name][-1],
+            "least_chance": plan.pop("least_chance"),
+            "barriers": [],
+            "barred_later": None,
+        }
+
+
+def describe_parts(model: Json) -> None:
+    """Format 1 knew the built-in parts alone."""
+    name = model.pop("learner")
+    model["method"] = {
+        "name": name,
+        "description": describe(LEARNERS[name]),
+        "mixture": "plug-in" if name == "pi" else "target",
+    }
+    flow = model.pop("flow")
+    diffusion = model.pop("diffusion")
+    settings = model.pop("settings")
+    model["recipe"] = {
+        "backbone": {TARGET: "orthogen.FlowSettings" if flow else "orthogen.DiffusionSettings"}
+        | (flow or diffusion),
+        "encoder": {TARGET: "orthogen.TransformerSettings"} | settings["encoder"],
+        "trainer": settings["trainer"],
+        "method": settings["method"],
+        "parts": {},
+    }
 
 
 def completeness_from(patients: np.ndarray) -> Json:

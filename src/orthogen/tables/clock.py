@@ -1,4 +1,4 @@
-"""Turns a time column into whole steps. A skipped time is a gap, never the next step."""
+"""Turns a time column into whole ticks. A skipped time is a gap, never the next tick."""
 
 import math
 from dataclasses import dataclass
@@ -32,20 +32,20 @@ class Clock:
     dated: bool = False
     shared_entry: str | None = None
 
-    def time(self, row: int) -> float:
-        time = float(f"{self.start + self.step * row:.12g}")
+    def time(self, tick: int) -> float:
+        time = float(f"{self.start + self.step * tick:.12g}")
         return int(time) if time.is_integer() else time
 
-    def row(self, time: object, argument: str = "at") -> int:
+    def tick(self, time: object, argument: str = "at") -> int:
         number = isinstance(time, Real) and not isinstance(time, bool) and math.isfinite(time)
-        row = (float(time) - self.start) / self.step if number else math.nan  # type: ignore[arg-type]
-        if not number or abs(row - round(row)) > SLACK or row < -SLACK:
+        tick = (float(time) - self.start) / self.step if number else math.nan  # type: ignore[arg-type]
+        if not number or abs(tick - round(tick)) > SLACK or tick < -SLACK:
             counted = ", counted from each patient's entry" * self.dated
             raise InputError(
                 f"{argument}={time!r} is not one of the study's times "
                 f"({self.time(0)}, {self.time(1)}, {self.time(2)}, ...{counted})."
             )
-        return round(row)
+        return round(tick)
 
 
 def holds_dates(cells: pd.Series, roles: Roles) -> bool:
@@ -88,7 +88,7 @@ def stated_step(cells: pd.Series, step: float | str) -> float:
 def read_times(
     cells: pd.Series, patient: np.ndarray, roles: Roles, clock: Clock | None, entry: Entry = first_rows
 ) -> tuple[np.ndarray, Clock]:
-    """Each row's number on the given clock, or on one inferred from the column."""
+    """Each row's tick on the given clock, or on one inferred from the column."""
     blank = distinct(cells)[0] < 0
     if blank.any():
         raise InputError(f"Column '{cells.name}' is blank in {place(cells, int(blank.argmax()))}.")

@@ -4,18 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orthogen.data.layout import ABSENT, STRIDE, Layout, pick, ranges
 from orthogen.data.limits import MAX_STEPS, MIN_DISCLOSED
-from orthogen.data.scaling import fill_forward
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
-from orthogen.tables.timing import Timing, aligned
+from orthogen.tables.timeline import Timeline
+from orthogen.tables.timing import Timing
 
 LEAST_EXAMPLES = 20  # patients; from fewer, a model has not learned what a blank means
 
 
 @dataclass(frozen=True)
 class Holes:
-    """What each patient's history lacks before each decision. Arrays are (N, T).
+    """What some histories lack.
 
     Attributes:
         count: The earlier steps whose treatment is unknown, for want of a row or of a cell.
@@ -24,6 +25,21 @@ class Holes:
 
     count: np.ndarray
     since: np.ndarray
+
+    @classmethod
+    def of(cls, timeline: Timeline, untreated_steps: list[int], rows: np.ndarray) -> "Holes":
+        """Before each of the timeline's `rows`. No treatment is expected at the `untreated_steps`."""
+        layout = timeline.layout
+        expected = ~np.isin(np.arange(timeline.steps), untreated_steps)
+        known = expected[layout.step] & ~np.isnan(timeline.known(timeline.roles.treatment))
+        expected_before = (expected.cumsum() - expected)[layout.step]
+        known_in_all = known.cumsum() - known
+        count = expected_before - (known_in_all - known_in_all[layout.offsets[layout.patient]])
+        # A patient's known treatments since their last hole all have the same count of holes before them.
+        run = layout.patient * STRIDE + count
+        known_since = known_in_all - np.searchsorted(run[known], run)
+        last_hole = np.append(np.flatnonzero(expected), -1)[expected_before - known_since - 1]
+        return cls(count[rows], (layout.step - last_hole - 1)[rows])
 
     @property
     def previous(self) -> np.ndarray:
@@ -47,44 +63,49 @@ class Completeness:
     known_from: dict[str, int]
 
     @classmethod
-    def of(cls, records: Records, roles: Roles, timing: Timing) -> "Completeness":
-        treated = ~np.isnan(timing.align(records.values[roles.treatment], False, timing.steps))
-        untreated = np.flatnonzero(treated[:, :-1].sum(0) < MIN_DISCLOSED).tolist()
-        holes = cls(untreated, False, 0, {}).holes(records, roles, timing, timing.steps)
-        decisions = treated & (np.arange(timing.steps) < timing.steps - 1)
-        most = np.sort((holes.count * decisions).max(1))[-LEAST_EXAMPLES:][0]
-        unknown_previous = bool((holes.previous & decisions).any(1).sum() >= LEAST_EXAMPLES)
+    def of(cls, timeline: Timeline) -> "Completeness":
+        layout = timeline.layout
+        roles = timeline.roles
+        decisions = ~np.isnan(timeline.known(roles.treatment)) & (layout.step < timeline.steps - 1)
+        untreated = np.flatnonzero(timeline.by_step(decisions)[:-1] < MIN_DISCLOSED).tolist()
+        holes = Holes.of(timeline, untreated, decisions)
+        patient = layout.patient[decisions]
+        most_by_patient = np.zeros(layout.patients, int)
+        np.maximum.at(most_by_patient, patient, holes.count)
         known_from = {}
         for name in roles.measured:
-            latest = fill_forward(aligned(records, roles, timing, name, timing.steps))
-            without = (np.isnan(latest) & decisions).sum(0)
-            familiar = np.flatnonzero(without >= LEAST_EXAMPLES)
+            blank = np.isnan(layout.fill_forward(timeline.known(name)))
+            familiar = np.flatnonzero(timeline.by_step(blank & decisions) >= LEAST_EXAMPLES)
             # Late times have few patients, so a column that was often never measured stays familiar.
-            never = np.isnan(latest[:, -1]).sum() >= LEAST_EXAMPLES
+            never = np.sum(layout.count(~blank) == 0) >= LEAST_EXAMPLES
             known_from[name] = MAX_STEPS if never else int(familiar.max(initial=-1)) + 1
-        return cls(untreated, unknown_previous, int(most), known_from)
-
-    def holes(self, records: Records, roles: Roles, timing: Timing, steps: int) -> Holes:
-        step = np.arange(steps)
-        unknown = np.isnan(timing.align(records.values[roles.treatment], False, steps))
-        unknown &= ~np.isin(step, self.untreated_steps)
-        after_one = np.pad(unknown, ((0, 0), (1, 0)))[:, :-1]
-        return Holes(after_one.cumsum(1), step - np.maximum.accumulate(after_one * step, axis=1))
+        return cls(
+            untreated_steps=untreated,
+            unknown_previous=len(np.unique(patient[holes.previous])) >= LEAST_EXAMPLES,
+            most_holes=int(np.sort(most_by_patient)[-LEAST_EXAMPLES:][0]),
+            known_from=known_from,
+        )
 
     def padded(self, records: Records, roles: Roles, timing: Timing, known_from: np.ndarray) -> Records:
-        """Fills the holes before step `known_from`, (N,), with copies of that step's row.
+        """Fills each patient's holes before their step in `known_from` with copies of that step's row.
 
         Left empty, they would make that row look like the patient's first. Whether predictions
         depend on the true rows is measured when a model is fitted.
         """
-        row = np.arange(records.exists.shape[1])
-        source = (timing.first_row + known_from).clip(max=row[-1])[:, None]
-        earlier = (row < source) & (known_from > 0)[:, None]
-        values = {}
-        for name, grid in records.values.items():
-            hole = ~records.exists
-            if name == roles.treatment:
-                step = row - timing.first_row
-                hole = np.isnan(grid) & (step >= 0) & ~np.isin(step, self.untreated_steps)
-            values[name] = np.where(earlier & hole, np.take_along_axis(grid, source, 1), grid)
-        return replace(records, exists=records.exists | earlier, values=values)
+        old = records.layout
+        patients = np.arange(old.patients)
+        last = old.last_step(np.ones(len(old), bool)).clip(min=0)
+        source = np.where(known_from > 0, np.minimum(timing.first_row + known_from, last), 0)
+        patient = np.append(old.patient, patients.repeat(source))
+        tick = np.append(old.step, ranges(np.zeros_like(source), source))
+        layout = Layout.covering(patient, tick, old.patients)
+        own = old.find(layout.patient, layout.step)
+        copied = old.find(patients, source)[layout.patient]
+        taken = np.where(own == ABSENT, copied, own)
+        values = {name: pick(column, taken) for name, column in records.values.items()}
+        treatments = records.values[roles.treatment]
+        step = layout.step - timing.first_row
+        expected = (layout.step < source[layout.patient]) & (step >= 0) & ~np.isin(step, self.untreated_steps)
+        given = pick(treatments, own)
+        values[roles.treatment] = np.where(expected & np.isnan(given), pick(treatments, copied), given)
+        return replace(records, layout=layout, values=values)

@@ -1,45 +1,55 @@
 """A study ready to fit: its patients split and encoded, and its plans resolved."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import Trajectories
+from orthogen.data.cohort import Cohort
 from orthogen.data.limits import MIN_PATIENTS
 from orthogen.errors import InputError, Problems
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import resolve_plan
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.endings import require_ordinary_outcomes
+from orthogen.tables.fingerprints import OF_GRIDS, fingerprint, grid_fingerprint
 from orthogen.tables.panel import Panel
 from orthogen.tables.starts import with_starts
 from orthogen.training.seeds import derive_seed
 
-TRAIN, STOP, CHECK = 0, 1, 2
-STOP_SHARE, CHECK_SHARE = 0.12, 0.10
+TRAIN, STOP, CHECK = range(3)
+STOP_SHARE = 0.12
+CHECK_SHARE = 0.10
 LEAST_TAKERS = 20
 
 
 def split_patients(patients: int, seed: int) -> Tensor:
-    """Each patient's part: fitting, stopping, or checking calibration, (N,)."""
+    """Each patient's part: fitting, stopping, or checking calibration."""
     rank = np.random.default_rng(derive_seed(seed, "split")).permutation(patients) / patients
     return torch.as_tensor(np.select([rank < STOP_SHARE, rank >= 1 - CHECK_SHARE], [STOP, CHECK], TRAIN))
 
 
 @dataclass(frozen=True)
 class Design:
+    """A study ready to fit.
+
+    Attributes:
+        encoding: How its table was read.
+        cohort: All its patients.
+        part: For each patient, TRAIN, STOP or CHECK.
+        plans: By name.
+    """
+
     encoding: Encoding
-    data: Trajectories
+    cohort: Cohort
     part: Tensor
     plans: dict[str, Plan]
 
     def __repr__(self) -> str:
         """Without the patients' values, which a notebook would print."""
-        return f"Design({len(self.data)} patients, plans={list(self.plans)})"
+        return f"Design({len(self.cohort)} patients, plans={list(self.plans)})"
 
     @classmethod
     def of(cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int) -> "Design":
@@ -57,26 +67,21 @@ class Design:
         plans = {}
         with problems.noted():
             encoding = Encoding.fit(panel, (part == TRAIN).numpy())
-            data = encoding.encode(panel.records, encoding.timing.steps)
-            for name, steps in written.items():
+            cohort = encoding.encode(encoding.timeline(panel.records))
+            for name, stages in written.items():
                 with problems.noted():
-                    plans[name] = plan = with_starts(resolve_plan(name, steps, encoding), data, encoding)
-                    plan.require_support(data)
+                    plans[name] = plan = study_plan(name, stages, cohort, encoding)
+                    plan.require_support(cohort)
                     if len(panel) >= MIN_PATIENTS:
-                        require_takers(plan, data, part)
+                        require_takers(plan, cohort, part)
         problems.raise_any()
-        return cls(encoding, data, part, plans)
+        return cls(encoding, cohort, part, plans)
 
     @classmethod
     def recognised(
-        cls,
-        panel: Panel,
-        written: Mapping[str, Sequence[str]],
-        seed: int,
-        encoding: Encoding,
-        fingerprint: str,
+        cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int, encoding: Encoding, stored: str
     ) -> "Design":
-        """The design of a fitted model, from its own panel. Any other panel is refused."""
+        """The design of a fitted model, from the panel with the `stored` fingerprint. Others are refused."""
         require_panel(panel)
         differs = InputError(
             "panel= or --study must be the data that the model was fitted to, and this one differs in its "
@@ -87,28 +92,24 @@ class Design:
         text = {encoding.roles.treatment, *encoding.text_columns}
         if panel.roles.parts != encoding.roles.parts or set(records.labels) != text:
             raise differs
-        if (
-            records.clock.time(1) != encoding.timing.clock.time(1)
-            or panel.timing.final != encoding.timing.final
-        ):
+        timing = encoding.timing
+        if records.clock.time(1) != timing.clock.time(1) or panel.timing.final != timing.final:
             raise differs
-        data = encoding.encode(records, encoding.timing.steps)
-        design = cls(encoding, data, split_patients(len(panel), seed), {})
-        if design.fingerprint() != fingerprint:
+        timeline = encoding.timeline(records)
+        cohort = encoding.encode(timeline)
+        is_old = stored.startswith(OF_GRIDS)
+        if stored != (grid_fingerprint(cohort, timeline, encoding) if is_old else fingerprint(cohort)):
             raise differs
-        plans = (
-            with_starts(resolve_plan(name, steps, encoding), data, encoding)
-            for name, steps in written.items()
-        )
-        return replace(design, plans={plan.name: plan for plan in plans})
+        plans = {name: study_plan(name, stages, cohort, encoding) for name, stages in written.items()}
+        return cls(encoding, cohort, split_patients(len(panel), seed), plans)
 
-    def fingerprint(self) -> str:
-        data, digest = self.data, hashlib.sha256()
-        for values in (data.covariates, data.past_outcomes, data.labels, data.treatments, data.valid):
-            digest.update(
-                values.numpy().astype("<f2").tobytes()
-            )  # coarse, to survive another machine's rounding
-        return digest.hexdigest()
+    def rows_of(self, part: int) -> Tensor:
+        """A mask of the rows of one part's patients."""
+        return self.part[self.cohort.patient] == part
+
+
+def study_plan(name: str, written: Sequence[str], cohort: Cohort, encoding: Encoding) -> Plan:
+    return with_starts(resolve_plan(name, written, encoding.vocabulary), cohort, encoding)
 
 
 def require_panel(panel: object) -> None:
@@ -116,10 +117,10 @@ def require_panel(panel: object) -> None:
         raise InputError(f"Wrap the table in a Panel first; this is a {type(panel).__name__}.")
 
 
-def require_takers(plan: Plan, data: Trajectories, part: Tensor) -> None:
+def require_takers(plan: Plan, cohort: Cohort, part: Tensor) -> None:
     """Each stage needs patients in every fold, and some to stop on."""
     for stage in range(plan.tau):
-        takers = plan.stage_rows(data, stage).any(1)
+        takers = cohort.by_patient(plan.stage_rows(cohort, stage)) > 0
         if takers.sum() < LEAST_TAKERS or not takers[part == STOP].any():
             raise InputError(
                 f"Too few patients take step {stage + 1} of plan '{plan.name}' and stay observed "

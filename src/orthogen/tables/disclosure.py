@@ -1,9 +1,7 @@
-"""Statistics that a saved model may keep: none gives away a value that only a few patients have.
-
-Each function takes a column as a grid of patients by steps, with NaN where it is blank.
-"""
+"""Statistics that a saved model may keep: none gives away a value that only a few patients have."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,49 +11,68 @@ from orthogen.data.scaling import Array
 LEAST_REACH = 10.0
 
 
-def recorded(grid: Array) -> Array:
-    return grid[~np.isnan(grid)]
+@dataclass(frozen=True)
+class Readings:
+    """A column's values without its blanks, and whose each one is. They are sorted by patient."""
+
+    values: Array
+    patient: np.ndarray
+
+    @classmethod
+    def of(cls, values: Array, patient: np.ndarray) -> "Readings":
+        return cls(values, patient).only(~np.isnan(values))
+
+    def only(self, kept: np.ndarray) -> "Readings":
+        return Readings(self.values[kept], self.patient[kept])
+
+    def patients_between(self, low: float, high: float) -> int:
+        return len(np.unique(self.patient[(self.values >= low) & (self.values <= high)]))
+
+    def extremes(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each patient who has any, in order."""
+        starts = np.flatnonzero(np.diff(self.patient, prepend=-1))
+        return np.minimum.reduceat(self.values, starts), np.maximum.reduceat(self.values, starts)
 
 
-def common_values(grid: Array) -> Array:
+def common_values(readings: Readings) -> Array:
     """The values that enough patients have, in order."""
-    ordered = np.sort(grid, axis=1)
-    ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = np.nan
-    values, patients = np.unique(recorded(ordered), return_counts=True)
-    return values[patients >= MIN_DISCLOSED]
+    order = readings.values.argsort(kind="stable")
+    values = readings.values[order]
+    is_new = (np.diff(values, prepend=np.nan) != 0) | (np.diff(readings.patient[order], prepend=-1) != 0)
+    distinct, patients = np.unique(values[is_new], return_counts=True)
+    return distinct[patients >= MIN_DISCLOSED]
 
 
-def shared_range(grid: Array) -> tuple[float, float]:
+def shared_range(readings: Readings) -> tuple[float, float]:
     """The least and the greatest value that enough patients reach. Not itself fit to be stored."""
-    lowest = np.sort(recorded(np.fmin.reduce(grid, axis=1)))
-    highest = np.sort(recorded(np.fmax.reduce(grid, axis=1)))
+    lowest, highest = readings.extremes()
     if len(lowest) < MIN_DISCLOSED:
         return math.inf, -math.inf
-    return float(lowest[MIN_DISCLOSED - 1]), float(highest[-MIN_DISCLOSED])
+    return float(np.sort(lowest)[MIN_DISCLOSED - 1]), float(np.sort(highest)[-MIN_DISCLOSED])
 
 
-def shared_values(grid: Array, trim: float = 0.0) -> Array:
+def shared_values(readings: Readings, trim: float = 0.0) -> Array:
     """Values from whose mean and SD no patient's own can be worked out. There may be none.
 
     The extremes are pulled in to the shared range, and to the `trim` quantiles if some spread remains.
     """
-    values = recorded(grid)
+    values = readings.values
     if len(values) == 0:
         return values
-    rare = ~np.isin(grid, common_values(grid))
-    low, high = shared_range(grid)
+    rare = ~np.isin(values, common_values(readings))
+    low, high = shared_range(readings)
     first, last = np.quantile(values, [trim, 1 - trim], method="inverted_cdf")
     for lower, upper in ((max(low, first), min(high, last)), (low, high)):
         # Among common values, one or two rare ones could be solved for.
-        unusual = (rare & (grid >= lower) & (grid <= upper)).any(1).sum()
+        unusual = readings.only(rare).patients_between(lower, upper)
         if lower < upper and not 0 < unusual < MIN_DISCLOSED:
             return values.clip(lower, upper)
-    return grid[~rare]
+    return values[~rare]
 
 
-def reach_of(grid: Array, centre: float, scale: float) -> float:
+def reach_of(readings: Readings, centre: float, scale: float) -> float:
     """In scales from the centre, at least twice as far as the shared range. It is 10, 20, 40 and so on."""
-    low, high = shared_range(grid)
+    low, high = shared_range(readings)
     needed = max(2 * max(centre - low, high - centre) / scale, LEAST_REACH)
     return LEAST_REACH * 2.0 ** math.ceil(math.log2(needed / LEAST_REACH))
 

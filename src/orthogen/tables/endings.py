@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr
 
-from orthogen.data.scaling import Array, fill_forward
+from orthogen.data.layout import ABSENT, pick
+from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
-from orthogen.tables.disclosure import recorded
 from orthogen.tables.panel import Panel
-from orthogen.tables.records import varies
+from orthogen.tables.records import Records
 from orthogen.tables.roles import among
 
 SLIPS = 0.05  # real tables have errors, so "never" means less than this share
@@ -36,20 +36,16 @@ def require_ordinary_outcomes(panel: Panel, longest_plan: int) -> None:
     problems.raise_any()
 
 
-def last_row(mask: np.ndarray) -> np.ndarray:
-    """Each patient's last row in `mask`, or -1."""
-    return np.where(mask, np.arange(mask.shape[1]), -1).max(1)
-
-
 def require_recorded_at_end(panel: Panel, name: str) -> None:
     records = panel.records
-    grid = records.values[name]
-    written = ~np.isnan(grid)
-    last = last_row(written)
+    layout = records.layout
+    written = records.written(name)
+    last = layout.last_step(written)
+    last_row = layout.last_step(np.ones_like(written))
     early = (last >= 0) & (last < last.max())
     clock = panel.roles.time
     end = records.clock.time(int(last.max()))
-    if last.max() == 0 and records.exists.shape[1] > 1:
+    if last.max() == 0 and last_row.max() > 0:
         raise InputError(
             f"Outcome '{name}' is written only at {clock} {end}, in the patients' first rows. If it is how "
             "their follow-up ended, write it in their last row or in all. If it was really measured then, "
@@ -57,10 +53,10 @@ def require_recorded_at_end(panel: Panel, name: str) -> None:
         )
     if not early.any():
         return
-    left = early & (last_row(records.exists) < last.max())
+    left = early & (last_row < last.max())
     found = f"{early.sum()} of the {(last >= 0).sum()} patients who have it have it only before then"
-    if np.isin(recorded(grid), [0, 1]).all():
-        ones = (grid == 1).any(1)
+    if np.isin(records.values[name][written], [0, 1]).all():
+        ones = layout.count(records.values[name] == 1) > 0
         found += f", with {(ones & early).sum()} of its {ones.sum()} 1s"
     if left.any():
         found += f"; {left.sum()} of them leave early"
@@ -72,7 +68,7 @@ def require_recorded_at_end(panel: Panel, name: str) -> None:
     else:
         ways = [f"If it is theirs wherever it stands, write it in their row of {clock} {end}."]
     ways.append("Only if their outcome is really unknown, leave it blank for them.")
-    if written.sum(1).max() == 1 and (last < last_row(records.exists))[early].any():
+    if layout.count(written).max() == 1 and (last < last_row)[early].any():
         ways.append("If each value was measured at the time of its row, state final=False.")
     raise InputError(
         f"Outcome '{name}' is one value per patient, so it is taken as final, at {clock} {end}. But {found}. "
@@ -105,25 +101,33 @@ class Aftermath:
 
     @classmethod
     def of(cls, panel: Panel, name: str, value: float) -> "Aftermath":
-        grid = panel.records.values[name]
-        written = ~np.isnan(grid)
-        row = np.arange(grid.shape[1])
-        end = last_row(written).max()
-        has = grid == value
-        first = np.where(has.any(1), has.argmax(1), len(row))
-        later = written & (row > first[:, None])
-        previous = np.pad(fill_forward(grid), ((0, 0), (1, 0)), constant_values=np.nan)[:, :-1]
-        given = ~np.isnan(panel.records.values[panel.roles.treatment])
-        follows_treatment = given if panel.timing.outcome_after else np.pad(given, ((0, 0), (1, 0)))[:, :-1]
-        goes_on = row < last_row(written & follows_treatment)[:, None]
-        others = written & ~has & (row < end)
+        records = panel.records
+        layout = records.layout
+        values = records.values[name]
+        written = records.written(name)
+        end = records.tick[written].max()
+        has = values == value
+        had = ~np.isnan(layout.fill_forward(np.where(has, 1.0, np.nan)))
+        earlier_row = np.where(np.diff(layout.patient, prepend=-1) == 0, np.arange(len(layout)) - 1, ABSENT)
+        later = written & (pick(had, earlier_row) == 1)
+        previous = pick(layout.fill_forward(values), earlier_row)
+        treatment = records.values[panel.roles.treatment]
+        if not panel.timing.outcome_after:
+            treatment = pick(treatment, layout.ahead(-1))
+        follows_treatment = ~np.isnan(treatment)
+        goes_on = records.tick < layout.last_step(written & follows_treatment)[layout.patient]
+        others = written & ~has & (records.tick < end)
+
+        def patients(rows: np.ndarray) -> int:
+            return int(np.count_nonzero(layout.count(rows)))
+
         return cls(
-            have=int((first < end).sum()),
-            enter=int((has & ~np.isnan(previous) & (previous != value)).any(1).sum()),
-            revert=int((later & ~has).any(1).sum()),
-            go_on=int((later & follows_treatment).any(1).sum()),
+            have=patients(has & (records.tick < end)),
+            enter=patients(has & ~np.isnan(previous) & (previous != value)),
+            revert=patients(later & ~has),
+            go_on=patients(later & follows_treatment),
             usual=float(goes_on[others].mean()) if others.any() else 0.0,
-            again=int((later & has).any(1).sum()),
+            again=patients(later & has),
             again_by_chance=float(later.sum() * has.sum() / written.sum()),
         )
 
@@ -148,20 +152,23 @@ def by_frequency(values: Array) -> Array:
     return distinct[np.argsort(-counts, kind="stable")]
 
 
-def last_values(grid: Array) -> Array:
+def last_values(records: Records, name: str) -> Array:
     """The commonest values on which records end early, commonest first."""
-    last = last_row(~np.isnan(grid))
+    last = records.layout.last_step(records.written(name))
     early = np.flatnonzero((last >= 0) & (last < last.max()))
-    return by_frequency(grid[early, last[early]])[:CODES_TRIED]
+    return by_frequency(records.values[name][records.layout.find(early, last[early])])[:CODES_TRIED]
 
 
 def require_no_event(panel: Panel, name: str, longest_plan: int) -> None:
     """Either value of a two-valued outcome may be the event, and any code of a score, such as 6 for dead."""
-    grid = panel.records.values[name]
-    values = by_frequency(recorded(grid))
+    values = by_frequency(panel.records.readings(name).values)
     two_valued = len(values) == 2
     commonest = values[:CODES_TRIED]  # a code may be carried forward
-    codes = np.sort(values)[::-1] if two_valued else dict.fromkeys([*last_values(grid), *commonest])
+    codes = (
+        np.sort(values)[::-1]
+        if two_valued
+        else dict.fromkeys([*last_values(panel.records, name), *commonest])
+    )
     stated = among(name, panel.roles.absorbing)
     if stated and longest_plan == 1:
         return
@@ -196,22 +203,23 @@ def require_no_event(panel: Panel, name: str, longest_plan: int) -> None:
 
 def require_changing(panel: Panel, name: str) -> None:
     """A final outcome that is taken for history gives the answer away, and every effect becomes 0."""
-    grid = panel.records.values[name]
-    varying = varies(grid)
-    repeated = ((~np.isnan(grid)).sum(1) > 1) & ~varying
+    readings = panel.records.readings(name)
+    lowest, highest = readings.extremes()
+    varying = panel.records.varying(name)
+    repeated = (np.unique(readings.patient, return_counts=True)[1] > 1) & (lowest == highest)
     if not repeated.any():
         return
     # Most patients never leave the usual value of a rare outcome, so they tell nothing.
-    counts = np.unique(np.fmax.reduce(grid[repeated], axis=1), return_counts=True)[1]
+    counts = np.unique(highest[repeated], return_counts=True)[1]
     telling = counts.sum() - counts.max()
-    if not varying.any() and telling:
+    if len(varying) == 0 and telling:
         raise InputError(
             f"final says that '{name}' is measured over time, but it never changes within any of the "
             f"{repeated.sum()} patients who have it twice. As history it would give the outcome away."
         )
-    if panel.roles.final is None and varying.sum() < SLIPS * telling:
+    if panel.roles.final is None and len(varying) < SLIPS * telling:
         raise InputError(
             f"Outcome '{name}' is the same on every row of {repeated.sum()} patients, as a final outcome "
-            f"is, but varies within patient '{panel.records.ids[varying.argmax()]}' ({varying.sum()} in "
+            f"is, but varies within patient '{panel.records.ids[varying[0]]}' ({len(varying)} in "
             "all). Correct those rows, or state final=False if it is really measured over time."
         )

@@ -5,23 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthogen.data.scaling import Array, fill_forward
+from orthogen.data.layout import Layout
+from orthogen.data.scaling import Array
 from orthogen.readers.cells import label_key
-from orthogen.tables.disclosure import common_values, reach_of, shared_values
+from orthogen.tables.disclosure import Readings, common_values, reach_of, shared_values
 
 TRIM = 0.01
 
 
-def by_first_appearance(codes: Array) -> list[int]:
-    """An order of levels that does not depend on their names."""
-    present, first = np.unique(codes[~np.isnan(codes)], return_index=True)
-    return present[np.argsort(first)].astype(int).tolist()
-
-
-def common_levels(codes: Array, labels: list[str]) -> list[str]:
-    """The levels in `codes`, (N, T), that enough patients have for a model to name them."""
+def common_levels(codes: Readings, labels: list[str]) -> list[str]:
+    """The levels that enough patients have for a model to name them. Their order ignores their names."""
     common = common_values(codes)
-    return [labels[code] for code in by_first_appearance(codes) if code in common]
+    present, first = np.unique(codes.values, return_index=True)
+    return [labels[int(code)] for code in present[np.argsort(first)] if code in common]
 
 
 def recode(codes: Array, labels: list[str], levels: list[str], otherwise: float) -> Array:
@@ -33,12 +29,14 @@ def recode(codes: Array, labels: list[str], levels: list[str], otherwise: float)
 
 @dataclass(frozen=True)
 class Feature:
-    """Attributes:
-    levels: A text column's levels, without the rare ones, which share the all-zero code.
-    centre: What the networks see for a number that the patient has never had.
-    scale: A robust SD; 0 for a constant column, which then becomes 0.
-    reach: In scales from the centre, over twice as far as five training patients lie.
-    flagged: Whether training had blanks, so that the networks can learn what one means.
+    """One column of the history.
+
+    Attributes:
+        levels: A text column's levels, without the rare ones, which share the all-zero code.
+        centre: What the networks see for a number that the patient has never had.
+        scale: A robust SD; 0 for a constant column, which then becomes 0.
+        reach: In scales from the centre, over twice as far as five training patients lie.
+        flagged: Whether training had blanks, so that the networks can learn what one means.
     """
 
     name: str
@@ -49,10 +47,10 @@ class Feature:
     flagged: bool
 
     @classmethod
-    def fit(cls, name: str, grid: Array, labels: list[str] | None, decisions: np.ndarray) -> "Feature":
-        """From the values in `grid`, (N, T), at the training `decisions`."""
-        seen = np.where(decisions, grid, np.nan)
-        flagged = bool(np.isnan(grid[decisions]).any())
+    def fit(cls, name: str, values: Array, patient: np.ndarray, labels: list[str] | None) -> "Feature":
+        """From the column's values at the training decisions, blanks included, and whose they are."""
+        seen = Readings.of(values, patient)
+        flagged = bool(np.isnan(values).any())
         if labels is not None:
             return cls(name, common_levels(seen, labels), 0.0, 1.0, math.inf, flagged)
         shared = shared_values(seen, TRIM)
@@ -66,15 +64,17 @@ class Feature:
     def names(self) -> list[str]:
         return [self.name] if self.levels is None else [f"{self.name} = {level}" for level in self.levels]
 
-    def latest(self, grid: Array, labels: list[str] | None) -> Array:
+    def latest(self, values: Array, layout: Layout, labels: list[str] | None) -> Array:
         """Each patient's latest measured value at every step, and NaN until there is one.
 
         Numbers are in the user's units. Levels are codes, with -1 for a rare or new one.
         """
-        return fill_forward(grid if self.levels is None else recode(grid, labels or [], self.levels, -1))
+        if self.levels is not None:
+            values = recode(values, labels or [], self.levels, -1)
+        return layout.fill_forward(values)
 
     def encode(self, latest: Array, linear_to: float) -> Array:
-        """(N, T, len(names)). Past `linear_to` scales a number grows only by its logarithm."""
+        """(rows, len(names)). Past `linear_to` scales a number grows only by its logarithm."""
         if self.levels is not None:
             return (latest[..., None] == np.arange(len(self.levels))).astype(np.float32)
         z = np.nan_to_num((latest[..., None] - self.centre) / (self.scale or math.inf))

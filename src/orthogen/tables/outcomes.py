@@ -10,7 +10,7 @@ from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.tables import ties
-from orthogen.tables.disclosure import reach_of, recorded, shared_values
+from orthogen.tables.disclosure import Readings, reach_of, shared_values
 
 GRID_POINTS = 30
 SPREAD = 0.49  # of a tie's width, to each side
@@ -46,9 +46,9 @@ class Outcome:
     reach: float = math.inf
 
     @classmethod
-    def fit(cls, name: str, labels: Array, stated: str | None = None) -> "Outcome":
-        """From `labels`, (N, T) with NaN where there is none, and the user's `outcome_kind`, if any."""
-        values = recorded(labels)
+    def fit(cls, name: str, labels: Readings, stated: str | None = None) -> "Outcome":
+        """From the measured `labels`, and the user's `outcome_kind`, if any."""
+        values = labels.values
         if len(values) == 0 or values.min() == values.max():
             raise InputError(f"Outcome '{name}' does not vary where it follows a treatment.")
         if stated in (None, "binary") and np.isin(values, [0, 1]).all():
@@ -66,7 +66,7 @@ class Outcome:
         resolution = choose_resolution(name, values, scale, stated)
         grid = round_grid(shared, resolution)
         smooth = cls(name, "numeric", mean, scale, grid, resolution, reach=reach_of(labels, mean, scale))
-        return smooth._with_spikes(smooth._snap(labels), shared)
+        return smooth._with_spikes(replace(labels, values=smooth._snap(values)), shared)
 
     def standardise(self, values: Array) -> Array:
         """In scales from the mean. Population averages are kept on this scale."""
@@ -87,6 +87,10 @@ class Outcome:
             return self._snap(draws * self.scale + self.mean)
         values = ties.along(draws, self.positions, self.knots, self.scale)
         return self._snap(values.clip(self.lowest, self.highest))
+
+    def standardised_draws(self, draws: np.ndarray) -> Array:
+        """The networks' draws as standardised values, with their ties."""
+        return self.standardise(self.restore(draws))
 
     def boundary(self, threshold: float, above: bool = False) -> float:
         """The value that parts Y < threshold from the rest, or the rest from Y > threshold.
@@ -109,15 +113,15 @@ class Outcome:
             return math.inf if boundary > self.highest else -math.inf
         return float(self._position(np.array([boundary]))[0])
 
-    def _with_spikes(self, labels: Array, shared: Array) -> "Outcome":
+    def _with_spikes(self, labels: Readings, shared: Array) -> "Outcome":
         spikes = ties.find_spikes(labels, self.resolution)
         spikes = spikes[np.diff(spikes, prepend=-np.inf) > 0.5 * self._width(spikes)]
         if len(spikes) == 0:
             return self
         spiked = replace(self, spikes=spikes.tolist())
-        labels = spiked._snap(labels)
-        values = recorded(labels)
-        within = ties.knots_within(labels, spikes, self._width(spikes))
+        values = spiked._snap(labels.values)
+        labels = replace(labels, values=values)
+        within = ties.knots_within(values, spikes, self._width(spikes))
         knots = np.unique(within + ties.knots_between(labels, spikes))
         spread = spiked._spread(values, np.random.default_rng(0))
         largest_share = np.unique(values, return_counts=True)[1].max() / len(values)

@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from numbers import Real
 
+import pandas as pd
+
 from orthogen.errors import InputError, Problems
 from orthogen.readers.cells import find_column, fold
-from orthogen.tables.records import Layout, Records, Source, column, load, read_records, static_cells
+from orthogen.tables.parsing import Selection, read_records
+from orthogen.tables.placement import Placement, Source, load
+from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.spellings import inferred_spellings
 from orthogen.tables.timing import Timing
@@ -60,6 +64,19 @@ class Panel:
 
     Raises:
         InputError: Listing every problem that was found.
+
+    Example:
+        >>> og.Panel(
+        ...     table,
+        ...     id="patient",
+        ...     time="hour",
+        ...     treatment="drug",
+        ...     outcome="y",
+        ...     covariates=["severity"],
+        ...     static=["frail"],
+        ...     after_treatment=[],
+        ... )
+        Panel(1500 patients, 7500 rows)
     """
 
     def __init__(
@@ -105,49 +122,34 @@ class Panel:
             final=final_outcomes(final, outcomes),
             absorbing=listed(absorbing),
         )
-        self.records, self.rows_past_follow_up, self.spellings = read_study(data, self.roles, follow_up)
+        table = load(data, self.roles)
+        self.records = read_study(table, self.roles, follow_up)
+        self.rows_past_follow_up = len(table) - len(self.records.layout)
+        self.spellings = inferred_spellings(table, self.records, self.roles)
         self.timing = Timing.of(self.records, self.roles)
 
     def __len__(self) -> int:
         return len(self.records.ids)
 
     def __repr__(self) -> str:
-        return f"Panel({len(self)} patients, {int(self.records.exists.sum())} rows)"
+        return f"Panel({len(self)} patients, {len(self.records.layout)} rows)"
 
 
-def read_study(source: Source, roles: Roles, follow_up: float | None) -> tuple[Records, int, dict[str, str]]:
-    """The records, how many rows lay past the follow-up, and the spellings that had to be inferred."""
+def read_study(table: pd.DataFrame, roles: Roles, follow_up: float | None) -> Records:
     problems = Problems()
     with problems.noted():
         roles.validate()
-    table = load(source, roles)
     found: dict[str, str] = {}
     for name in roles.columns:
         with problems.noted():
             spelt = find_column(table, name)
             if found.setdefault(spelt, name) != name:
                 raise InputError(f"Column '{spelt}' is given two roles, as '{found[spelt]}' and '{name}'.")
-    names = set(found.values())
-    columns = {name: column(table, name) for name in (roles.treatment, *roles.measured) if name in names}
-    layout = None
-    static_patients = {}
-    if {roles.id, roles.time, roles.entry or roles.time} <= names:
-        with problems.noted():
-            whole = Layout.of(table, roles)
-            last = whole.row.max() if follow_up is None else whole.clock.row(follow_up, "follow_up")
-            kept = whole.row <= last
-            if not kept.any():
-                raise InputError(f"follow_up={follow_up} comes before every row.")
-            followed_up = table[kept]
-            within = whole.select(kept)
-            within.require_within_limits(followed_up, roles)
-            layout = within
-            for name, cells in columns.items():
-                if name in roles.static:
-                    columns[name], static_patients[name] = static_cells(cells, whole, kept)
-                else:
-                    columns[name] = cells[kept]
-            layout.require_no_repeats(followed_up, roles)
-    records = read_records(columns, layout, static_patients, roles, problems)
-    late = len(table) - int(records.exists.sum())
-    return records, late, inferred_spellings(table, records, roles)
+    selection = None
+    with problems.noted():
+        placement = Placement.of(table, roles)
+        last = placement.tick.max() if follow_up is None else placement.clock.tick(follow_up, "follow_up")
+        if last < placement.tick.min():
+            raise InputError(f"follow_up={follow_up} comes before every row.")
+        selection = Selection(placement, kept=placement.tick <= last)
+    return read_records(table, roles, selection, problems)

@@ -1,21 +1,22 @@
 """New patients' rows, cut at the decision: its treatment and all that follows is never read."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
-import torch
+from torch import Tensor
 
-from orthogen.data.cohort import Trajectories
+from orthogen.data.cohort import Cohort
 from orthogen.errors import InputError, Problems
-from orthogen.readers.cells import as_labels, label_key, place
 from orthogen.tables.completeness import Holes
 from orthogen.tables.encoding import RARE, Encoding
 from orthogen.tables.entry import first_rows, study_entry
 from orthogen.tables.panel import Panel
-from orthogen.tables.records import Layout, Records, Source, column, load, read_records, static_cells
+from orthogen.tables.parsing import Selection, read_records
+from orthogen.tables.placement import Placement, Source, load
+from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
+from orthogen.tables.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,14 @@ class Query:
 
     Attributes:
         records: Their rows as given.
-        data: Those rows encoded, with short histories padded.
-        step: Each patient's decision, (N,).
-        present: Whether the patient is observed at it, (N,).
-        holes: What the history lacks before it, (N,).
+        cohort: Those rows encoded, with short histories padded.
+        step: Each patient's decision.
+        present: Whether the patient is observed at it.
+        holes: What their history lacks before it.
     """
 
     records: Records
-    data: Trajectories
+    cohort: Cohort
     step: np.ndarray
     present: np.ndarray
     holes: Holes
@@ -66,70 +67,48 @@ class Query:
         roles = reading.roles(encoding.roles)
         table = load(source, roles)
         entry = partial(study_entry, timing.clock.shared_entry, roles.step, timing.first_row + timing.steps)
-        layout = Layout.of(table, roles, timing.clock, first_rows if reading.whole_history else entry)
-        if at is None:
-            decision = pd.Series(layout.row).groupby(layout.patient).max().to_numpy() + timing.all_after
-            decision = decision.clip(min=timing.first_row)
-        else:
-            decision = np.full(len(layout.ids), timing.step_of(at) + timing.first_row)
-        since = layout.row - decision[layout.patient]
+        placement = Placement.of(table, roles, timing.clock, first_rows if reading.whole_history else entry)
+        step = decision_steps(placement, timing, at)
+        since = placement.tick - timing.first_row - step[placement.patient]
         present = np.isin(
-            np.arange(len(decision)), layout.patient[(since == 0) | (since == -timing.all_after)]
+            np.arange(len(step)), placement.patient[(since == 0) | (since == -timing.all_after)]
         )
         if not present.any():
             raise InputError(f"No patient has a row at {roles.time} {at}, where the plan would start.")
-        records = read_history(table, layout, since, roles, encoding)
-        step = decision - timing.first_row
-        steps = int(step.max()) + 1
+        records = read_records(table, roles, known_part(placement, since, encoding), Problems())
         completeness = encoding.completeness
-        everywhere = completeness.holes(records, roles, timing, steps)
-        patient = np.arange(len(step))
-        holes = Holes(everywhere.count[patient, step], everywhere.since[patient, step])
+        timeline = encoding.timeline(records, step)
+        at_decision = timeline.layout.step == step[timeline.layout.patient]
+        holes = Holes.of(timeline, completeness.untreated_steps, at_decision)
         known_from = np.where(holes.count > completeness.most_holes, step - holes.since, 0)
-        data = encoding.encode(completeness.padded(records, roles, timing, known_from), steps, decisions=step)
-        return cls(records, data, step, present, holes)
+        if known_from.any():
+            timeline = encoding.timeline(completeness.padded(records, roles, timing, known_from), step)
+        return cls(records, encoding.encode(timeline), step, present, holes)
 
-    def at_decision(self, values: torch.Tensor) -> np.ndarray:
-        """(N, T) to (N,)."""
-        return values.numpy()[np.arange(len(self.step)), self.step]
+    @cached_property
+    def rows(self) -> Tensor:
+        """A mask of the cohort with each patient's decision."""
+        return self.cohort.at(self.step)
+
+    def at_decision(self, values: Tensor) -> np.ndarray:
+        """From a value for each row to one for each patient."""
+        return values[self.rows].numpy()
 
 
-def read_history(
-    table: pd.DataFrame, layout: Layout, since: np.ndarray, roles: Roles, encoding: Encoding
-) -> Records:
+def decision_steps(placement: Placement, timing: Timing, at: float | None) -> np.ndarray:
+    if at is not None:
+        return np.full(len(placement.ids), timing.step_of(at))
+    last = np.zeros(len(placement.ids), int)
+    np.maximum.at(last, placement.patient, placement.tick)
+    return (last + timing.all_after - timing.first_row).clip(min=0)
+
+
+def known_part(placement: Placement, since: np.ndarray, encoding: Encoding) -> Selection:
     """What is known at the decision. `since` has each row's steps after it."""
-    problems = Problems()
-    kept = since <= 0
-    history = table[kept]
-    earlier = since[kept] < 0
-    history_layout = layout.select(kept)
-    history_layout.require_within_limits(history, roles)
-    with problems.noted():
-        history_layout.require_no_repeats(history, roles)
-    columns = {}
-    static_patients = {}
-    for name in (roles.treatment, *roles.measured):
-        read = earlier if name == roles.treatment or roles.is_after(name) else np.ones_like(earlier)
-        columns[name] = pd.Series(np.nan, history.index, name=name)
-        with problems.noted():
-            if name in roles.static:
-                columns[name], static_patients[name] = static_cells(column(table, name), layout, kept)
-            elif read.any() and name not in encoding.timing.final:
-                cells = column(history, name)
-                columns[name] = cells if read.all() else cells.astype(object).where(read)
-    if RARE not in encoding.levels:  # otherwise the model cannot tell a rare level from an unknown one
-        with problems.noted():
-            require_known_levels(columns[roles.treatment], encoding)
-    return read_records(columns, history_layout, static_patients, roles, problems, encoding.text_columns)
-
-
-def require_known_levels(cells: pd.Series, encoding: Encoding) -> None:
-    codes, labels = as_labels(cells)
-    known = set(map(label_key, encoding.levels))
-    for code, label in enumerate(labels):
-        if label_key(label) not in known:
-            where = place(cells, int(np.argmax(codes == code)))
-            raise InputError(
-                f"Column '{cells.name}' has the unknown level '{label}' in {where}. "
-                f"The model knows {', '.join(sorted(encoding.levels))}."
-            )
+    roles = encoding.roles
+    later_columns = [roles.treatment, *filter(roles.is_after, roles.measured)]
+    readable = dict.fromkeys(later_columns, since < 0)
+    readable |= dict.fromkeys(encoding.timing.final, np.zeros(len(since), bool))
+    # With rare levels, the model cannot tell one of those from an unknown one.
+    levels = None if RARE in encoding.levels else encoding.levels
+    return Selection(placement, since <= 0, readable, encoding.text_columns, levels)

@@ -4,7 +4,8 @@ import pandas as pd
 
 from orthogen.readers.cells import choose_reading, distinct, parse_number
 from orthogen.tables.dates import possible_orders
-from orthogen.tables.records import Records, column
+from orthogen.tables.placement import column
+from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 
 CELLS_SAMPLED = 2_000

@@ -11,7 +11,7 @@ from scipy.special import pdtrc
 
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
-from orthogen.tables.disclosure import common_values, recorded, roundest, shared_range
+from orthogen.tables.disclosure import Readings, common_values, roundest, shared_range
 
 FLOAT32_ERROR = 2e-7
 MOST_DIGITS = 6  # below the outcome's spread; finer rounding makes no tie that matters
@@ -46,10 +46,10 @@ def find_resolution(values: Array, scale: float) -> float:
     return 0.0
 
 
-def find_spikes(grid: Array, resolution: float) -> Array:
+def find_spikes(readings: Readings, resolution: float) -> Array:
     """Values that occur far more often than those next to them, such as no cost or a detection limit."""
-    values = np.sort(recorded(grid))
-    candidates = common_values(grid)
+    values = np.sort(readings.values)
+    candidates = common_values(readings)
 
     def within(distance: float) -> np.ndarray:
         above = np.searchsorted(values, candidates + distance, "right")
@@ -62,23 +62,22 @@ def find_spikes(grid: Array, resolution: float) -> Array:
     return candidates[beyond_chance & (count > LEAST_EXCESS * beside) & (count >= LEAST_SHARE * len(values))]
 
 
-def knots_between(grid: Array, spikes: Array) -> list[float]:
+def knots_between(readings: Readings, spikes: Array) -> list[float]:
     """Round numbers that part the other values into groups. None is taken from one patient."""
-    others = np.where(np.isin(grid, spikes), np.nan, grid)
-    values = recorded(others)
+    others = readings.only(~np.isin(readings.values, spikes))
     least, greatest = shared_range(others)
     knots = []
     for level in KNOT_LEVELS if least < greatest else ():
         slack = min(KNOT_SLACK, level / 2, (1 - level) / 2)
-        low, high = np.quantile(values, [level - slack, level + slack]).clip(least, greatest)
-        if low < high and ((others >= low) & (others <= high)).any(1).sum() >= MIN_DISCLOSED:
+        low, high = np.quantile(others.values, [level - slack, level + slack]).clip(least, greatest)
+        if low < high and others.patients_between(low, high) >= MIN_DISCLOSED:
             knots.append(roundest(low, high))
     return knots
 
 
-def knots_within(grid: Array, spikes: Array, widths: Array) -> list[float]:
+def knots_within(values: Array, spikes: Array, widths: Array) -> list[float]:
     """Each spike's edges, and for a large one some points between, so that its interval has tails."""
-    values = np.sort(recorded(grid))
+    values = np.sort(values)
     counts = np.searchsorted(values, spikes, "right") - np.searchsorted(values, spikes, "left")
     knots = []
     for spike, width, count in zip(spikes, widths, counts, strict=True):

@@ -9,20 +9,30 @@ from contextlib import contextmanager
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+LEVELS = {
+    "pytorch_lightning": logging.ERROR,
+    "lightning_fabric": logging.ERROR,
+    # These two speak only when the user asks.
+    "pytorch_lightning.profilers": logging.INFO,
+    "pytorch_lightning.callbacks.model_summary": logging.INFO,
+}
+
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
+    before = {name: logging.getLogger(name).level for name in LEVELS}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         try:
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
+            set_levels(LEVELS)
             yield
         finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+            set_levels(before)
+
+
+def set_levels(levels: dict[str, int]) -> None:
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
 
 
 class CallersSignals(Callback):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from orthogen.learning.problem import Epoch
+from orthogen.training.runtime import Epoch
 
 
 @contextmanager

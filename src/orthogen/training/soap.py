@@ -1,10 +1,11 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariance.
 
-Networks this small take a few hundred steps. In so few, Adam learns the common patients and misses
+Networks this small take a few hundred updates. In so few, Adam learns the common patients and misses
 the rare ones, whose gradients point in directions of low variance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,22 +13,9 @@ from torch import Tensor
 MOMENTUM = 0.9
 MEMORY = 0.97
 REFRESH_EVERY = 15
+FIRST_REFRESH = 5
 LARGEST_SIDE = 512
-
-
-class Basis:
-    """The running covariances of one matrix's gradient, and their eigenvectors."""
-
-    def __init__(self, start: int, rows: int, columns: int, like: Tensor) -> None:
-        self.span, self.shape = slice(start, start + rows * columns), (rows, columns)
-        self.covariances = [like.new_zeros(side, side) for side in self.shape]
-        self.left, self.right = (torch.eye(side).to(like) for side in self.shape)
-
-    def observe(self, gradient: Tensor, refresh: bool) -> None:
-        self.covariances[0].addmm_(gradient, gradient.T, beta=MEMORY)
-        self.covariances[1].addmm_(gradient.T, gradient, beta=MEMORY)
-        if refresh:
-            self.left, self.right = (eigenvectors(covariance) for covariance in self.covariances)
+LARGEST_UPDATE = 3.0
 
 
 def eigenvectors(covariance: Tensor) -> Tensor:
@@ -37,34 +25,63 @@ def eigenvectors(covariance: Tensor) -> Tensor:
 
 
 class Soap(torch.optim.Optimizer):
-    """Optimises one flat vector.
+    """Works on all gradients as one vector, so that an update is a few operations.
 
     Args:
-        flat: The weights.
-        rates: Each weight's multiple of the learning rate.
-        matrices: The start, rows and columns of each matrix in it. All else gets plain Adam.
+        groups: Each has `params`, `lr`, a decoupled `weight_decay`, and whether to `precondition` its
+            matrices. All else gets plain Adam.
     """
 
-    def __init__(self, flat: Tensor, rates: Tensor, matrices: Sequence[tuple[int, int, int]]) -> None:
-        super().__init__([flat], {"lr": 0.0})
-        self.flat, self.rates, self.count = flat, rates, 0
-        self.bases = [Basis(*matrix, flat) for matrix in matrices if max(matrix[1:]) <= LARGEST_SIDE]
-        self.momentum, self.variance = torch.zeros_like(flat), torch.zeros_like(flat)
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        super().__init__(groups, {"weight_decay": 0.0, "precondition": False})
+        self.weights = [weight for group in self.param_groups for weight in group["params"]]
+        sizes = [weight.numel() for weight in self.weights]
+        # Work space: the gradient, and the momentum that then becomes the update.
+        self.pair = self.weights[0].new_zeros(2, sum(sizes))
+        parts = iter(self.pair.split(sizes, 1))
+        self.updates: list[list[Tensor]] = []
+        self.matrices: list[Tensor] = []
+        for group in self.param_groups:
+            pairs = [next(parts).view(2, *weight.shape) for weight in group["params"]]
+            self.updates.append([pair[1] for pair in pairs])
+            if group["precondition"]:
+                self.matrices += [p for p in pairs if p.dim() == 3 and max(p.shape) <= LARGEST_SIDE]
+        sides = [pair.shape[1:] for pair in self.matrices]
+        self.state[self.weights[0]] = {
+            "count": 0,
+            "momentum": torch.zeros_like(self.pair[0]),
+            "variance": torch.zeros_like(self.pair[0]),
+            "covariances": [[self.pair.new_zeros(side, side) for side in both] for both in sides],
+            "bases": [[torch.eye(side).to(self.pair) for side in both] for both in sides],
+        }
 
-    def step(self) -> None:  # type: ignore[override]
-        assert self.flat.grad is not None
-        self.count += 1
-        self.momentum.lerp_(self.flat.grad, 1 - MOMENTUM)
-        rotated = torch.stack([self.flat.grad, self.momentum])
-        for basis in self.bases:
-            pair = rotated[:, basis.span].view(2, *basis.shape)
-            basis.observe(pair[0], self.count % REFRESH_EVERY == 5)
-            pair.copy_(basis.left.T @ pair @ basis.right)
-        gradient, momentum = rotated
-        self.variance.lerp_(gradient.square(), 1 - MEMORY)
-        update = (momentum / (self.variance.sqrt() + 1e-9)).clamp_(-3, 3)
-        for basis in self.bases:
-            matrix = update[basis.span].view(basis.shape)
-            torch.mm(basis.left @ matrix, basis.right.T, out=matrix)
-        correction = (1 - MEMORY**self.count) ** 0.5 / (1 - MOMENTUM**self.count)
-        self.flat.sub_(update * self.rates, alpha=self.param_groups[0]["lr"] * correction)
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None if closure is None else closure()
+        with torch.no_grad():
+            state = self.state[self.weights[0]]
+            state["count"] += 1
+            self._find_update(state)
+            correction = (1 - MEMORY ** state["count"]) ** 0.5 / (1 - MOMENTUM ** state["count"])
+            for group, updates in zip(self.param_groups, self.updates, strict=True):
+                if group["weight_decay"]:
+                    torch._foreach_mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_sub_(group["params"], updates, alpha=group["lr"] * correction)
+        return loss
+
+    def _find_update(self, state: dict[str, Any]) -> None:
+        gradient, update = self.pair
+        parts = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self.weights]
+        torch.cat([part.reshape(-1) for part in parts], out=gradient)
+        update.copy_(state["momentum"].lerp_(gradient, 1 - MOMENTUM))
+        for pair, covariances, basis in zip(self.matrices, state["covariances"], state["bases"], strict=True):
+            matrix = pair[0]
+            covariances[0].addmm_(matrix, matrix.T, beta=MEMORY)
+            covariances[1].addmm_(matrix.T, matrix, beta=MEMORY)
+            if state["count"] % REFRESH_EVERY == FIRST_REFRESH:
+                basis[:] = map(eigenvectors, covariances)
+            pair.copy_(basis[0].T @ pair @ basis[1])
+        state["variance"].lerp_(gradient.square(), 1 - MEMORY)
+        update.div_(state["variance"].sqrt() + 1e-9).clamp_(-LARGEST_UPDATE, LARGEST_UPDATE)
+        for pair, (left, right) in zip(self.matrices, state["bases"], strict=True):
+            matrix = pair[1]
+            torch.mm(left @ matrix, right.T, out=matrix)

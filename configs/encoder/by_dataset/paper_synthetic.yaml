@@ -1,0 +1,1 @@
+context_noise: 0

@@ -1,0 +1,2 @@
+defaults:
+  - /schema/gru@_here_

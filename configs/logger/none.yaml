@@ -1,0 +1,1 @@
+# curves.csv alone.

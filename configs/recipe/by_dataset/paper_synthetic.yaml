@@ -1,3 +1,0 @@
-# @package _global_
-encoder:
-  context_noise: 0

@@ -1,0 +1,131 @@
+"""The model that a run leaves: its learners' weights, and all that is needed to rebuild them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from orthogen.benchmarks.base import Benchmark, Dataset
+from orthogen.data.cohort import Cohort
+from orthogen.data.histories import Shape
+from orthogen.errors import InputError
+from orthogen.experiment.job import Job
+from orthogen.experiment.schema import CLASSES
+from orthogen.learning.method import Predictor
+from orthogen.learning.parts import Absent, describe, rebuild
+from orthogen.learning.problem import Blueprint, restored, state_of
+from orthogen.learning.recipes import describe_method, describe_recipe, method_from, recipe_from
+from orthogen.system.files import atomic
+from orthogen.training.devices import choose_device
+
+RUN_MODEL_FORMAT = 1
+MODEL_FILE = "model.safetensors"
+
+
+def save_run(folder: Path, job: Job, predictors: Mapping[str, Predictor]) -> None:
+    dataset = describe(job.dataset)
+    dataset.pop("path", None)
+    header = {
+        "format": RUN_MODEL_FORMAT,
+        "dataset": dataset,
+        "tau": job.tau,
+        "seed": job.seed,
+        "shape": asdict(next(iter(predictors.values())).shape),
+        "recipe": describe_recipe(job.settings, job.backbone),
+        "methods": [describe_method(predictor.method) for predictor in predictors.values()],
+    }
+    tensors = {
+        f"{number}/{name}": value
+        for number, predictor in enumerate(predictors.values())
+        for name, value in state_of(predictor.network).items()
+    }
+    with atomic(folder / MODEL_FILE) as temporary:
+        temporary.write_bytes(save(tensors, {"orthogen": json.dumps(header)}))
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        predictors: By learner.
+        dataset: The data set, with the run's settings.
+        tau: The length of its plan.
+        seed: Its replicate.
+    """
+
+    predictors: dict[str, Predictor]
+    dataset: Dataset | Absent
+    tau: int
+    seed: int
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        """The run's patients, plan, origin and oracle, built again."""
+        return self.dataset() if isinstance(self.dataset, Absent) else self.dataset.build(self.tau, self.seed)
+
+    def sample(
+        self, learner: str, draws: int, cohort: Cohort | None = None, origin: int | None = None, seed: int = 0
+    ) -> np.ndarray:
+        """Draws of the standardised outcome under the run's plan.
+
+        Args:
+            learner: One of `predictors`.
+            draws: How many for each patient.
+            cohort: By default the test patients.
+            origin: The step at which the plan starts; by default the one that was scored.
+            seed: Of the draws.
+
+        Returns:
+            (patients at risk at the origin, draws, outcomes).
+        """
+        if learner not in self.predictors:
+            raise InputError(f"This run has no learner '{learner}'. It has: {', '.join(self.predictors)}.")
+        cohort = self.benchmark.test if cohort is None else cohort
+        origin = self.benchmark.origin if origin is None else origin
+        predictor = self.predictors[learner]
+        if cohort.shape != predictor.shape:
+            raise InputError(
+                f"The run was fitted to {predictor.shape}, and these patients have {cohort.shape}."
+            )
+        rows = cohort.at(origin)
+        if not rows.any():
+            raise InputError(f"No patient is at risk at step {origin}.")
+        return predictor.sample(cohort, rows, draws, torch.Generator().manual_seed(seed)).numpy()
+
+
+def load_run(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[Any] = ()) -> Run:
+    """Opens the model of a run. It runs no code that the file names.
+
+    Args:
+        folder: The run's `out`, or one job's folder in a sweep.
+        device: `auto` takes a GPU when there is one.
+        parts: Your own classes that the run used: an encoder, a backbone, a whole method or a data set.
+    """
+    path = Path(folder) / MODEL_FILE
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["orthogen"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is missing or is not the model of a run ({error}).") from error
+    if header["format"] > RUN_MODEL_FORMAT:
+        raise InputError(f"{path} was written by a newer OrthoGen. Upgrade to read it.")
+    build = partial(rebuild, built_in=CLASSES, own=parts)
+    blueprint = Blueprint(Shape(**header["shape"]), *recipe_from(header["recipe"], build))
+    predictors = {}
+    for number, saved in enumerate(header["methods"]):
+        method = method_from(saved, build)
+        prefix = f"{number}/"
+        state = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+        network = restored(partial(method.blank, blueprint), state, choose_device(device))
+        predictors[method.name] = Predictor(method, network, blueprint.shape)
+    return Run(predictors, build(header["dataset"]), header["tau"], header["seed"])

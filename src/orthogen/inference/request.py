@@ -1,0 +1,107 @@
+"""What an analyst asks to have fitted, and whether their table allows it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from orthogen.errors import Problems
+from orthogen.inference.standing import EVERYONE
+from orthogen.learning.method import Method
+from orthogen.learning.problem import Problem
+from orthogen.learning.settings import Settings
+from orthogen.learning.weights import Learner
+from orthogen.nn.backbone import BackboneFactory
+from orthogen.tables.design import STOP, TRAIN, Design
+from orthogen.tables.encoding import Encoding
+from orthogen.tables.outcomes import choose_outcome, choose_threshold
+from orthogen.tables.panel import Panel
+from orthogen.tables.starts import first_decision, require_followers, require_start
+from orthogen.training.runtime import Runtime
+
+Thresholds = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to fit. See `Estimator`."""
+
+    plans: dict[str, list[str]]
+    method: Method
+    backbone: BackboneFactory
+    settings: Settings
+    seed: int
+    thresholds: Thresholds = ()
+    at: float | None = None
+    compare: bool = True
+    among: str = EVERYONE
+
+    def design(self, panel: Panel) -> Design:
+        """Checks the request against the data."""
+        design = Design.of(panel, self.plans, self.seed)
+        problems = Problems()
+        with problems.noted():
+            self.named_thresholds(design.encoding)
+        with problems.noted():
+            self.decisions(design)
+        cohort = design.cohort
+        followers = {
+            name: cohort.by_patient(plan.completed(cohort)) > 0 for name, plan in design.plans.items()
+        }
+        if not any(follows.any() for follows in followers.values()):
+            with problems.noted():
+                self.require_followers(design)
+        for name, follows in followers.items():
+            in_both_parts = all(follows[design.part == part].any() for part in (TRAIN, STOP))
+            if isinstance(self.method, Learner) and not self.method.uses_continuation and not in_both_parts:
+                problems.messages.append(
+                    f"Only {int(follows.sum())} patients follow plan '{name}' to its end, too few for "
+                    f"the learner '{self.method.name}', which uses no others. Try a shorter plan."
+                )
+        problems.raise_any()
+        return design
+
+    def named_thresholds(self, encoding: Encoding) -> list[list[float]]:
+        """By outcome."""
+        problems = Problems()
+        named: list[list[float]] = [[] for _ in encoding.outcomes]
+        given = self.thresholds
+        by_name = given if isinstance(given, Mapping) else {y.name: given for y in encoding.outcomes}
+        for name, values in by_name.items():
+            with problems.noted():
+                listed = np.atleast_1d(values).tolist()
+                for value in listed:
+                    choose_threshold(value, None)
+                named[choose_outcome(encoding.outcomes, name)] = [float(value) for value in listed]
+        problems.raise_any()
+        return named
+
+    def decisions(self, design: Design) -> dict[str, int]:
+        """For each plan, the step that `check`, `fit` and the report describe."""
+        problems = Problems()
+        plans = design.plans.values()
+        first = cache(lambda tau: first_decision([plan for plan in plans if plan.tau == tau], design.cohort))
+        steps = {}
+        for plan in plans:
+            with problems.noted():
+                if self.at is None:
+                    steps[plan.name] = first(plan.tau)
+                else:
+                    steps[plan.name] = step = design.encoding.timing.step_of(self.at)
+                    starts = design.cohort.step[plan.origins(design.cohort)].unique().tolist()
+                    require_start(design.encoding, plan.name, plan.tau, step, starts)
+        problems.raise_any()
+        return steps
+
+    def require_followers(self, design: Design) -> None:
+        problems = Problems()
+        for name, step in self.decisions(design).items():
+            with problems.noted():
+                require_followers(design.plans[name], design.cohort, step, design.encoding)
+        problems.raise_any()
+
+    def problem(self, design: Design, runtime: Runtime) -> Problem:
+        train = design.cohort.select(design.part == TRAIN)
+        stop = design.cohort.select(design.part == STOP)
+        return Problem(train, stop, self.backbone, self.settings, self.seed, runtime=runtime)

@@ -1,0 +1,109 @@
+"""A method fits a plan and gives a predictor. Every learner is one, and users may add others."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from orthogen.data.cohort import Cohort
+from orthogen.data.histories import Shape
+from orthogen.errors import InputError
+from orthogen.learning.drawing import require_finite, row_blocks
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.problem import Blueprint
+from orthogen.plans.plan import Plan
+from orthogen.training.runtime import Task
+
+
+class Method(ABC):
+    """Subclass this to add a whole method. All that it learns must stand in one module's `state_dict`.
+
+    Attributes:
+        name: Its key in results.
+    """
+
+    name: str
+
+    @abstractmethod
+    def blank(self, blueprint: Blueprint) -> nn.Module:
+        """An untrained network, for `fit` to train or for saved weights to be loaded into."""
+
+    @abstractmethod
+    def fit(self, nuisances: Nuisances, plan: Plan) -> nn.Module:
+        """The trained network. `nuisances.problem` has the patients; nuisances are fitted only if used."""
+
+    @abstractmethod
+    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor) -> Tensor:
+        """What `draw` needs to know of each row in a mask, (R, ...). It may read their histories alone."""
+
+    @abstractmethod
+    def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        """Turns standard normal `noise`, (R, draws, D), into draws of the standardised outcome."""
+
+    def below(self, network: nn.Module, view: Tensor, thresholds: Tensor) -> Tensor | None:
+        """The exact P(Y < c) of one outcome for `thresholds`, (R, k), or None without a closed form."""
+        return None
+
+    def predictor(self, nuisances: Nuisances, plan: Plan) -> "Predictor":
+        """Fits on a random stream of its own, unless the runtime's cache has the weights."""
+        problem = nuisances.problem
+        plan.require_support(problem.train)
+        network = problem.fitted(
+            Task(f"{plan.name}/{self.name}", "target", self.name),
+            ("target", self.name),
+            lambda: self.fit(nuisances, plan),
+            lambda: self.blank(problem.blueprint),
+        )
+        return Predictor(self, network, problem.blueprint.shape)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A fitted answer for one plan. Its methods answer for the rows that a mask picks, in order."""
+
+    method: Method
+    network: nn.Module
+    shape: Shape
+
+    def sample(self, cohort: Cohort, rows: Tensor, draws: int, generator: torch.Generator) -> Tensor:
+        """Independent draws, (R, draws, D)."""
+        noise = torch.randn(int(rows.sum()), draws, self.shape.outcomes, generator=generator)
+        return self.draw(self.view(cohort, rows), noise, generator)
+
+    def moments(self, cohort: Cohort, rows: Tensor, draws: int) -> tuple[Tensor, Tensor]:
+        """Rough means and variances, (R, D). Every row has the same noise, so they compare well."""
+        generator = torch.Generator().manual_seed(0)
+        view = self.view(cohort, rows)
+        spared = self.below(view, torch.full((len(view), 1), 0.5)) if self.shape.binary else None
+        if spared is not None:
+            return 1 - spared, spared * (1 - spared)
+        noise = torch.randn(1, draws, self.shape.outcomes, generator=generator)
+        samples = self.draw(view, noise.repeat(len(view), 1, 1), generator)
+        return samples.mean(1), samples.var(1)
+
+    @torch.no_grad()
+    def view(self, cohort: Cohort, rows: Tensor) -> Tensor:
+        return self.method.view(self.network, cohort, rows)
+
+    @torch.no_grad()
+    def draw(self, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        """Turns standard normal `noise`, (R, draws, D), into draws on the CPU."""
+        samples = self.method.draw(self.network, view, noise.to(view.device), generator).cpu()
+        if samples.shape != noise.shape:
+            raise InputError(
+                f"Method '{self.method.name}' drew the shape {tuple(samples.shape)} from noise of "
+                f"{tuple(noise.shape)}. They must be the same."
+            )
+        return require_finite(samples)
+
+    @torch.no_grad()
+    def below(self, view: Tensor, thresholds: Tensor) -> Tensor | None:
+        """The exact P(Y < c) for `thresholds`, (R, k), or None where there is no closed form."""
+        risks = torch.zeros(thresholds.shape)
+        for block in row_blocks(*thresholds.shape):
+            risk = self.method.below(self.network, view[block], thresholds[block].to(view.device))
+            if risk is None:
+                return None
+            risks[block] = risk
+        return risks

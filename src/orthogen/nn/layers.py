@@ -1,0 +1,61 @@
+"""Small layers that several networks share, and that tell the optimiser how to treat them."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from orthogen.data.histories import Shape
+
+WAVE_SPACING = 0.5  # radians per SD
+COVARIATE_WAVES = 3
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that starts at zero, so that its network starts as the simple model beneath it."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """The fixed sinusoidal embedding of each position, (..., width)."""
+    column = torch.arange(width, device=positions.device)
+    rate = 10000.0 ** (-(column - column % 2) / width)
+    return torch.sin(positions[..., None] * rate + (column % 2) * (math.pi / 2))
+
+
+class SmallLinear(nn.Linear):
+    """A linear layer too small to repay preconditioning, which SOAP leaves to Adam."""
+
+
+class Gate(nn.Module):
+    """Scales each input. Under weight decay, inputs that do not help fade out."""
+
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(start)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight
+
+
+class Waves(nn.Module):
+    """Sines and cosines of the latest values: a basis for smooth curves in each of them."""
+
+    rates: Tensor
+    offsets: Tensor
+
+    def __init__(self, shape: Shape, frequencies: int) -> None:
+        super().__init__()
+        rates = WAVE_SPACING * torch.arange(1, frequencies + 1)
+        columns = [rates] * shape.past_outcomes + [rates[:COVARIATE_WAVES]] * shape.covariates
+        spread = torch.block_diag(torch.empty(0, 0), *(column[None] for column in columns))
+        offsets = torch.tensor([0, math.pi / 2]).repeat_interleave(spread.shape[1])
+        self.width = len(offsets)
+        self.register_buffer("rates", spread.repeat(1, 2), persistent=False)
+        self.register_buffer("offsets", offsets, persistent=False)
+
+    def forward(self, summary: Tensor) -> Tensor:
+        return torch.addmm(self.offsets, summary[:, : len(self.rates)], self.rates).sin_()

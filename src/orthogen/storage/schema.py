@@ -1,0 +1,61 @@
+"""What a model's folder holds, as plain data.
+
+The names of these fields, and of those in the classes that they hold, are the format. A class may move,
+and a field may be added with a default that gives earlier models their earlier answers. Any other change
+needs a new MODEL_FORMAT and a migration. `tests/formats/model_2/fields.txt` lists the names.
+"""
+
+from dataclasses import dataclass
+
+from orthogen.data.histories import Shape
+from orthogen.data.scaling import Array
+from orthogen.diagnostics.barriers import Barrier
+from orthogen.inference.evidence import Evidence
+from orthogen.learning.parts import Description
+from orthogen.tables.encoding import Encoding
+from orthogen.training.runtime import State
+
+MODEL_FORMAT = 2
+
+
+@dataclass(frozen=True)
+class SavedSupport:
+    """See `Support`."""
+
+    network: State
+    counts: Array
+    followers: int
+    least_chance: float
+    barriers: list[Barrier]
+    barred_later: State | None
+
+
+@dataclass(frozen=True)
+class SavedPlan:
+    """See `FittedPlan`."""
+
+    stages: list[str]
+    predictor: State
+    continuation: list[list[State]]
+    support: SavedSupport
+    decision: int
+    steps_needed: int | None
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """See `FittedModel` and `Request`. `learning.recipes` writes the `method` and the `recipe`."""
+
+    method: Description
+    recipe: Description
+    seed: int
+    at: float | None
+    among: str
+    shape: Shape
+    encoding: Encoding
+    propensities: list[State]
+    plans: dict[str, SavedPlan]
+    thresholds: list[list[float]]
+    evidence: Evidence
+    fingerprint: str
+    versions: dict[str, str]

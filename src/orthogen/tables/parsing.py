@@ -1,0 +1,155 @@
+"""Parses a table into `Records`. A study and a table of new patients differ only in their `Selection`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from orthogen.data.layout import Layout
+from orthogen.data.limits import MAX_CATEGORY_LEVELS, MAX_TREATMENT_LEVELS
+from orthogen.data.scaling import Array
+from orthogen.errors import InputError, Problems
+from orthogen.readers.cells import as_labels, as_numbers, distinct, label_key, place, read_numbers
+from orthogen.tables.placement import Placement, column
+from orthogen.tables.records import Records
+from orthogen.tables.roles import Roles, among
+
+WORDS_SAMPLED = 1000
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of a table that is read, and what is known of it beforehand.
+
+    Attributes:
+        placement: Of all the table's rows.
+        kept: The rows that count.
+        readable: For some columns, the only rows whose cells may be read. One with none need not exist.
+        text: The columns that hold levels; None to judge by their cells.
+        levels: The only treatment levels that are allowed; None for any.
+    """
+
+    placement: Placement
+    kept: np.ndarray
+    readable: Mapping[str, np.ndarray] = field(default_factory=dict)
+    text: set[str] | None = None
+    levels: list[str] | None = None
+
+    def rows_of(self, table: pd.DataFrame, name: str, roles: Roles) -> np.ndarray:
+        """The rows to read of a column. A static value may come from any row, if the kept ones lack it."""
+        if name not in roles.static:
+            return self.kept & self.readable.get(name, self.kept)
+        patient = self.placement.patient
+        written = distinct(column(table, name))[0] >= 0
+        known = np.isin(patient, patient[self.kept & written])
+        return self.kept | (written & ~known)
+
+
+def read_records(
+    table: pd.DataFrame, roles: Roles, selection: Selection | None, problems: Problems
+) -> Records:
+    """Parses every column, then raises all `problems` at once.
+
+    Args:
+        table: The cells.
+        roles: The columns' parts.
+        selection: None if the rows could not be placed, which is then among the problems.
+        problems: Those found so far.
+    """
+    if selection is None:
+        for name in (roles.treatment, *roles.measured):
+            with problems.noted():
+                parse(column(table, name), roles, text=None)
+        raise InputError(*problems.messages)
+    placement = selection.placement
+    kept = placement.select(selection.kept)
+    times = column(table, roles.time)[selection.kept].to_frame()
+    with problems.noted():
+        kept.require_within_limits(times, roles)
+        kept.require_no_repeats(times, roles)
+    layout = Layout.covering(kept.patient, kept.tick, len(placement.ids))
+    packed_row = layout.find(placement.patient, placement.tick)
+    records = Records(placement.ids, placement.clock, layout, {}, {}, {})
+    for name in (roles.treatment, *roles.measured):
+        with problems.noted():
+            rows = selection.rows_of(table, name, roles)
+            cells = column(table, name)[rows] if rows.any() else pd.Series(name=name, dtype=float)
+            if name == roles.treatment and selection.levels is not None:
+                require_known_levels(cells, selection.levels)
+            parsed, labels = parse(cells, roles, selection.text)
+            if labels is not None:
+                records.labels[name] = labels
+            if name in roles.static:
+                records.static[name] = static_values(name, parsed, placement.patient[rows], placement.ids)
+            else:
+                records.values[name] = np.full(len(layout), np.nan)
+                records.values[name][packed_row[rows]] = parsed
+    problems.raise_any()
+    return records
+
+
+def parse(cells: pd.Series, roles: Roles, text: set[str] | None) -> tuple[Array, list[str] | None]:
+    """Numbers and None, or codes and their labels."""
+    if cells.name == roles.treatment or (is_text(cells, roles) if text is None else cells.name in text):
+        return read_levels(cells, roles)
+    if cells.name in roles.outcomes:
+        require_no_words(cells, roles)
+    return as_numbers(cells, roles.decimal), None
+
+
+def is_text(cells: pd.Series, roles: Roles) -> bool:
+    """A column of mostly numbers is numeric, so that a stray word in it is an error and not a level."""
+    if cells.name in roles.outcomes or among(cells.name, roles.numeric):
+        return False
+    if among(cells.name, roles.categorical) or isinstance(cells.dtype, pd.CategoricalDtype):
+        return True
+    values, text = read_numbers(cells, roles.decimal)
+    return bool(text.sum() > (~np.isnan(values)).sum())
+
+
+def require_no_words(cells: pd.Series, roles: Roles) -> None:
+    words = cells.iloc[:WORDS_SAMPLED]
+    values, text = read_numbers(words, roles.decimal or ".")
+    if text.any() and np.isnan(values).all() and not any(map(str.isdigit, str(words[text].iloc[0]))):
+        raise InputError(
+            f"Outcome '{cells.name}' holds words, such as '{words[text].iloc[0]}'. "
+            "Code it as numbers, or as 0 and 1 or yes and no."
+        )
+
+
+def read_levels(cells: pd.Series, roles: Roles) -> tuple[Array, list[str]]:
+    treatment = cells.name == roles.treatment
+    codes, labels = as_labels(cells)
+    limit = MAX_TREATMENT_LEVELS if treatment else MAX_CATEGORY_LEVELS
+    if len(labels) > limit:
+        dose = treatment and not read_numbers(cells, ".")[1].all()
+        cause = ", so it looks like a continuous dose, which OrthoGen does not model" * dose
+        raise InputError(
+            f"Column '{cells.name}' has {len(labels)} different values, such as '{labels[0]}'{cause}. "
+            f"Group them into at most {limit} levels."
+        )
+    return np.where(codes < 0, np.nan, codes), labels
+
+
+def require_known_levels(cells: pd.Series, levels: list[str]) -> None:
+    codes, labels = as_labels(cells)
+    known = set(map(label_key, levels))
+    for code, label in enumerate(labels):
+        if label_key(label) not in known:
+            where = place(cells, int(np.argmax(codes == code)))
+            raise InputError(
+                f"Column '{cells.name}' has the unknown level '{label}' in {where}. "
+                f"The model knows {', '.join(sorted(levels))}."
+            )
+
+
+def static_values(name: str, values: Array, patient: np.ndarray, ids: pd.Index) -> Array:
+    by_patient = pd.Series(values).groupby(patient).agg(["min", "max"]).reindex(range(len(ids)))
+    varying = (by_patient["min"] < by_patient["max"]).to_numpy()
+    if varying.any():
+        raise InputError(
+            f"Static column '{name}' varies within patient '{ids[varying.argmax()]}' "
+            f"({varying.sum()} patients in all). List it under covariates instead."
+        )
+    return by_patient["min"].to_numpy()

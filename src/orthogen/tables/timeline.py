@@ -1,0 +1,68 @@
+"""Records in the paper's timing: what is known of each patient at each step."""
+
+import numpy as np
+
+from orthogen.data.layout import ABSENT, Layout, pick
+from orthogen.data.scaling import Array
+from orthogen.tables.records import Records
+from orthogen.tables.roles import Roles
+from orthogen.tables.timing import Timing
+
+
+class Timeline:
+    """Has a row for the step of each record, and for the step after it. Arrays have one entry per row.
+
+    Args:
+        records: The table's rows.
+        roles: Says which columns are measured after their row's treatment, and so belong to the next step.
+        timing: Where the steps begin.
+        steps: Where they end.
+        decisions: For each patient, a step at which they count as at risk though its treatment is open.
+    """
+
+    def __init__(
+        self, records: Records, roles: Roles, timing: Timing, steps: int, decisions: np.ndarray | None = None
+    ) -> None:
+        self.records = records
+        self.roles = roles
+        self.timing = timing
+        self.steps = steps
+        patient = np.tile(records.layout.patient, 2)
+        step = np.append(records.tick, records.tick + 1) - timing.first_row
+        if decisions is not None:
+            patient = np.append(patient, np.arange(len(decisions)))
+            step = np.append(step, decisions)
+        inside = (step >= 0) & (step < steps)
+        self.layout = layout = Layout.covering(patient[inside], step[inside], len(records.ids))
+        self._own_record = records.layout.find(layout.patient, layout.step + timing.first_row)
+        self._previous_record = records.layout.find(layout.patient, layout.step + timing.first_row - 1)
+        self.at_risk = self._own_record != ABSENT
+        if timing.all_after:
+            self.at_risk = (self._previous_record != ABSENT) | ~np.isnan(self.known(roles.treatment))
+        if decisions is not None:
+            self.at_risk |= layout.step == decisions[layout.patient]
+
+    def known(self, name: str) -> Array:
+        """A column's value as it becomes known at each step, or the treatment that is then given."""
+        if name in self.records.static:
+            return self.records.static[name][self.layout.patient]
+        record = self._previous_record if self.roles.is_after(name) else self._own_record
+        return pick(self.records.values[name], record)
+
+    def previous_treatment(self) -> Array:
+        return pick(self.records.values[self.roles.treatment], self._previous_record)
+
+    def labels(self) -> Array:
+        """Measured outcomes only, (rows, D). Step 0 follows no treatment, so it has none."""
+        labels = np.stack([self.known(name) for name in self.roles.outcomes], -1)
+        first = self.timing.steps - 1 if self.timing.final else 1
+        labels[self.layout.step < first] = np.nan
+        return labels
+
+    def observed(self) -> np.ndarray:
+        """The rows that have all their `labels`."""
+        return np.isnan(self.labels()).sum(-1) == 0
+
+    def by_step(self, rows: np.ndarray) -> np.ndarray:
+        """How many rows of a mask each step has."""
+        return np.bincount(self.layout.step[rows], minlength=self.steps)

@@ -1,0 +1,136 @@
+"""Lightning callbacks for averaging weights, stopping at the best ones, and reporting epochs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from orthogen.errors import TrainingError
+from orthogen.training.runtime import Epoch
+
+TRAIN_LOSS = "train_loss"
+VALIDATION_LOSS = "validation_loss"
+
+
+@torch.no_grad()
+def overwrite(weights: list[Tensor], values: list[Tensor]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value)
+
+
+class MovingAverage(Callback):
+    """Keeps an exponential moving average of the weights. It is what gets validated, and what remains."""
+
+    def __init__(self, decay: float) -> None:
+        self.update = get_ema_multi_avg_fn(decay)
+        self.weights: list[Tensor] = []
+        self.average: list[Tensor] = []
+        self.set_aside: list[Tensor] = []
+        self.updates = 0
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.weights = [weight.detach() for weight in pl_module.parameters()]
+        start = self.average or self.weights
+        self.average = [value.to(pl_module.device, copy=True) for value in start]
+
+    def on_train_batch_end(self, trainer: Trainer, *arguments: Any) -> None:
+        if trainer.global_step > self.updates:  # not while gradients only accumulate
+            self.updates = trainer.global_step
+            self.update(self.average, self.weights, None)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.set_aside = [weight.clone() for weight in self.weights]
+        overwrite(self.weights, self.average)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        overwrite(self.weights, self.set_aside)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        overwrite(self.weights, self.average)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"average": self.average, "updates": self.updates}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+
+class StopAtBest(Callback):
+    """Stops when validation no longer improves, and restores the best weights, as `EarlyStopping` does not.
+
+    Args:
+        warmup: Epochs before validation counts. With 0, a sanity check lets the starting weights compete.
+        patience: Validations without improvement before it stops.
+        min_delta: The least improvement that counts.
+    """
+
+    def __init__(self, warmup: int, patience: int, min_delta: float) -> None:
+        self.warmup = warmup
+        self.patience = patience
+        self.min_delta = min_delta
+        self.best: dict[str, Tensor] = {}
+        self.best_loss = math.inf
+        self.stale = 0
+        self.judged_training = False
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epoch = trainer.current_epoch + 1
+        if epoch <= self.warmup and epoch != trainer.max_epochs:
+            return
+        loss = float(trainer.callback_metrics[VALIDATION_LOSS])
+        self.judged_training |= not trainer.sanity_checking
+        self.stale += 1
+        if loss < self.best_loss - self.min_delta:
+            self.best = {name: value.clone() for name, value in pl_module.state_dict().items()}
+            self.best_loss = loss
+            self.stale = 0
+        trainer.should_stop |= self.stale >= self.patience
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A checkpoint may be of a fit that had already stopped."""
+        trainer.should_stop |= self.stale >= self.patience
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.judged_training:  # otherwise the starting weights would win unopposed
+            pl_module.load_state_dict(self.best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("best", "best_loss", "stale", "judged_training")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+
+class EpochReporter(Callback):
+    """Tells a listener of each epoch, and ends the fit with an error when a loss is not finite."""
+
+    def __init__(self, title: str, listen: Callable[[Epoch], None]) -> None:
+        self.title = title
+        self.listen = listen
+        self.validation_loss: float | None = None
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.validation_loss = None
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.validation_loss = self._finite(trainer.callback_metrics[VALIDATION_LOSS], "validation")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if f"{TRAIN_LOSS}_epoch" not in trainer.callback_metrics:  # resumed at an epoch's very end
+            return
+        loss = self._finite(trainer.callback_metrics[f"{TRAIN_LOSS}_epoch"], "training")
+        number = trainer.current_epoch + 1
+        total = number if trainer.should_stop else trainer.max_epochs or number
+        self.listen(Epoch(self.title, number, total, loss, self.validation_loss))
+
+    def _finite(self, loss: Tensor, role: str) -> float:
+        if not loss.isfinite():
+            raise TrainingError(
+                f"The {role} loss of the model '{self.title}' is not finite. "
+                "Try a lower learning rate, or look for extreme values in the data."
+            )
+        return float(loss)

@@ -125,10 +125,10 @@ def test_precision_reaches_the_encoder_and_leaves_32_bit_weights(precision, enco
 def test_a_callback_sees_every_batch_and_the_logged_losses():
     class Witness(Callback):
         def on_train_batch_end(self, trainer, *arguments):
-            losses.append(float(trainer.callback_metrics["train_loss_step"]))
+            losses.append(float(trainer.callback_metrics["step_loss"]))
 
     losses = []
-    train_bias(100, Attachments(callbacks=[Witness()]), patients=3, epochs=2)
+    train_bias(100, Attachments(callbacks=[Witness()]), patients=3, epochs=2, log_every_n_steps=1)
     assert losses == pytest.approx([100, 99, 98, 97, 96, 95], abs=1e-3)
 
 
@@ -162,3 +162,16 @@ def test_training_ignores_slurm_and_its_stale_checkpoints(monkeypatch, tmp_path)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hpc_ckpt_1.ckpt").write_text("stale")
     assert train_bias(3, patience=2) == (3, 5)
+
+
+@pytest.mark.parametrize("optimizer", ["soap", "adamw"])
+@pytest.mark.parametrize(("clip", "seen"), [(0, 1.0), (0.25, 0.25)])
+def test_the_optimiser_gets_clipped_gradients(optimizer, clip, seen):
+    class Witness(Callback):
+        def on_train_end(self, trainer, module):
+            (state,) = trainer.optimizers[0].state.values()
+            momenta.append(float(state.get("momentum", state.get("exp_avg"))))
+
+    momenta = []
+    train_bias(100, Attachments(callbacks=[Witness()]), epochs=1, optimizer=optimizer, gradient_clip_val=clip)
+    assert momenta == pytest.approx([-0.1 * seen], rel=1e-4)

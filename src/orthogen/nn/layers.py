@@ -19,11 +19,16 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
+def sinusoid_waves(width: int) -> tuple[Tensor, Tensor]:
+    """The rate and the phase of each column of the fixed sinusoidal embedding."""
+    column = torch.arange(width)
+    return 10000.0 ** (-(column - column % 2) / width), (column % 2) * (math.pi / 2)
+
+
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """The fixed sinusoidal embedding of each position, (..., width)."""
-    column = torch.arange(width, device=positions.device)
-    rate = 10000.0 ** (-(column - column % 2) / width)
-    return torch.sin(positions[..., None] * rate + (column % 2) * (math.pi / 2))
+    """That embedding of each position, (..., width)."""
+    rates, phases = sinusoid_waves(width)
+    return torch.sin(positions[..., None] * rates + phases)
 
 
 class SmallLinear(nn.Linear):

@@ -1,6 +1,7 @@
 """What the built-in encoders do after their pass over the sequence."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,8 +56,17 @@ class LocalNetwork(nn.Module):
         )
 
     def forward(self, readout: Tensor, summary: Tensor) -> Tensor:
-        tamed = INPUT_RANGE * (summary / INPUT_RANGE).tanh()
-        return self.layers(torch.cat([tamed, readout, self.waves(summary)], -1))
+        layers: Any = self.layers
+        gate, first, *rest = layers
+        parts = [INPUT_RANGE * (summary / INPUT_RANGE).tanh(), readout, self.waves(summary)]
+        # Gating the weights part by part spares the gradients of the fixed inputs, which are most.
+        weights = gate(first.weight).split([part.shape[1] for part in parts], 1)
+        hidden = first.bias
+        for part, weight in zip(parts, weights, strict=True):
+            hidden = torch.addmm(hidden, part, weight.T)
+        for layer in rest:
+            hidden = layer(hidden)
+        return hidden
 
 
 class ReadoutEncoder(Encoder):

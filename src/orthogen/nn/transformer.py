@@ -8,7 +8,7 @@ from torch.nn.functional import dropout, scaled_dot_product_attention
 from orthogen.data.histories import Sequences, Shape
 from orthogen.errors import InputError
 from orthogen.nn.encoder import Encoder
-from orthogen.nn.layers import SmallLinear, sinusoids
+from orthogen.nn.layers import SmallLinear, sinusoid_waves
 from orthogen.nn.readout import ReadoutEncoder, ReadoutSettings
 from orthogen.validation import require_at_least
 
@@ -69,13 +69,19 @@ class CausalBlock(nn.Module):
 class TransformerEncoder(ReadoutEncoder):
     """One causal pass over a patient's rows serves all their histories."""
 
+    rates: Tensor
+    phases: Tensor
+
     def __init__(self, shape: Shape, settings: TransformerSettings) -> None:
         super().__init__()
         self.embed = SmallLinear(shape.token, settings.width)
         self.block = CausalBlock(settings)
         self.add_readout(shape, settings)
+        rates, phases = sinusoid_waves(settings.width)
+        self.register_buffer("rates", rates, persistent=False)
+        self.register_buffer("phases", phases, persistent=False)
 
     def forward(self, sequences: Sequences) -> Tensor:
-        x = self.embed(sequences.tokens) + sinusoids(sequences.steps, self.embed.out_features)
+        x = self.embed(sequences.tokens) + (sequences.steps[..., None] * self.rates).add_(self.phases).sin_()
         state = self.block(self.block.drop(x), sequences.positions)
         return self.context(state, sequences.summary)

@@ -12,6 +12,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from orthogen.errors import TrainingError
 from orthogen.training.runtime import Epoch
 
+STEP_LOSS = "step_loss"
 TRAIN_LOSS = "train_loss"
 VALIDATION_LOSS = "validation_loss"
 
@@ -111,18 +112,26 @@ class EpochReporter(Callback):
     def __init__(self, title: str, listen: Callable[[Epoch], None]) -> None:
         self.title = title
         self.listen = listen
+        self.losses: list[Tensor] = []
         self.validation_loss: float | None = None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validation_loss = None
 
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *rest: Any
+    ) -> None:
+        self.losses.append(outputs["loss"])
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validation_loss = self._finite(trainer.callback_metrics[VALIDATION_LOSS], "validation")
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if f"{TRAIN_LOSS}_epoch" not in trainer.callback_metrics:  # resumed at an epoch's very end
+        """Lightning calls this before the module logs its own mean."""
+        if not self.losses:  # resumed at an epoch's very end
             return
-        loss = self._finite(trainer.callback_metrics[f"{TRAIN_LOSS}_epoch"], "training")
+        loss = self._finite(torch.stack(self.losses).mean() * trainer.accumulate_grad_batches, "training")
+        self.losses.clear()
         number = trainer.current_epoch + 1
         total = number if trainer.should_stop else trainer.max_epochs or number
         self.listen(Epoch(self.title, number, total, loss, self.validation_loss))

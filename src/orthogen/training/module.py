@@ -14,10 +14,11 @@ from torch import Tensor
 
 from orthogen.nn.laws import HistoryNetwork
 from orthogen.training.batches import Objective, TrainingBatches, ValidationBatches
-from orthogen.training.callbacks import TRAIN_LOSS, VALIDATION_LOSS, MovingAverage, StopAtBest
+from orthogen.training.callbacks import STEP_LOSS, TRAIN_LOSS, VALIDATION_LOSS, MovingAverage, StopAtBest
 from orthogen.training.optimiser import build_optimiser, one_cycle
 from orthogen.training.seeds import derive_seed, reseed, seeded
 from orthogen.training.settings import TrainerSettings
+from orthogen.training.soap import Soap
 
 MANY_BATCHES = 128  # past this many in an epoch, one cycle's updates grow as the root of the data
 
@@ -48,6 +49,13 @@ class NetworkModule(LightningModule, ABC):
         self.validation_batches = ValidationBatches(validation)
         self.stopper = StopAtBest(settings.warmup, settings.patience, settings.min_delta)
         self._validation_noise = ExitStack()
+        self._training_losses: list[Tensor] = []
+        self._validation_losses: list[Tensor] = []
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning notes the hook under way 50 times a batch, and `nn.Module` is slow to store a string.
+        setter = object.__setattr__ if name == "_current_fx_name" else LightningModule.__setattr__
+        setter(self, name, value)
 
     @abstractmethod
     def loss(self, view: Tensor, batch: Any) -> Tensor:
@@ -55,12 +63,15 @@ class NetworkModule(LightningModule, ABC):
 
     def training_step(self, batch: Any, index: int) -> Tensor:
         loss = self._batch_loss(batch) * (self.training_batches.per_pass / self.objective.total)
-        self.log(TRAIN_LOSS, loss, on_step=True, on_epoch=True, batch_size=1)
+        self._training_losses.append(loss.detach())
+        # A call of `log` costs a tenth of an update, so it is made only when a logger will write.
+        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            self.log(STEP_LOSS, loss, batch_size=1)
         return loss
 
     def validation_step(self, batch: Any, index: int) -> Tensor:
         loss = self._batch_loss(batch) * (len(self.validation_batches) / self.validation.total)
-        self.log(VALIDATION_LOSS, loss, batch_size=1)
+        self._validation_losses.append(loss)
         return loss
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -80,11 +91,34 @@ class NetworkModule(LightningModule, ABC):
     def val_dataloader(self) -> ValidationBatches:
         return self.validation_batches
 
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """SOAP holds all gradients as one vector, which it clips in a fraction of the time."""
+        if isinstance(optimizer, Soap) and gradient_clip_algorithm != "value":
+            optimizer.largest_norm = gradient_clip_val
+        else:
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return (
+            batch if device.type == "cpu" else super().transfer_batch_to_device(batch, device, dataloader_idx)
+        )
+
     def on_train_epoch_start(self) -> None:
         """An epoch's randomness depends on its number alone, so a resumed fit equals an unbroken one."""
         reseed(derive_seed(self.seed, "epoch", self.current_epoch), self.device)
         if self.current_epoch:
             self.objective.refresh()
+
+    def on_train_epoch_end(self) -> None:
+        self._log_mean(TRAIN_LOSS, self._training_losses)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_mean(VALIDATION_LOSS, self._validation_losses)
 
     def on_validation_start(self) -> None:
         """Every validation meets the same noise."""
@@ -92,6 +126,11 @@ class NetworkModule(LightningModule, ABC):
 
     def on_validation_end(self) -> None:
         self._validation_noise.close()
+
+    def _log_mean(self, name: str, losses: list[Tensor]) -> None:
+        if losses:  # a fit that resumes at an epoch's very end has none
+            self.log(name, torch.stack(losses).mean(), prog_bar=True)
+            losses.clear()
 
     def _batch_loss(self, batch: Any) -> Tensor:
         if not batch:  # its gradient is zero, and the optimiser still takes its step

@@ -30,10 +30,14 @@ class Soap(torch.optim.Optimizer):
     Args:
         groups: Each has `params`, `lr`, a decoupled `weight_decay`, and whether to `precondition` its
             matrices. All else gets plain Adam.
+
+    Attributes:
+        largest_norm: The gradient is scaled down to it, if it is set.
     """
 
     def __init__(self, groups: list[dict[str, Any]]) -> None:
         super().__init__(groups, {"weight_decay": 0.0, "precondition": False})
+        self.largest_norm: float | None = None
         self.weights = [weight for group in self.param_groups for weight in group["params"]]
         sizes = [weight.numel() for weight in self.weights]
         # Work space: the gradient, and the momentum that then becomes the update.
@@ -72,6 +76,8 @@ class Soap(torch.optim.Optimizer):
         gradient, update = self.pair
         parts = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self.weights]
         torch.cat([part.reshape(-1) for part in parts], out=gradient)
+        if self.largest_norm:
+            gradient /= (gradient.norm() / self.largest_norm).clamp(min=1)
         update.copy_(state["momentum"].lerp_(gradient, 1 - MOMENTUM))
         for pair, covariances, basis in zip(self.matrices, state["covariances"], state["bases"], strict=True):
             matrix = pair[0]

@@ -61,6 +61,7 @@ benchmark: $(READY)
 
 benchmark-analyst: $(READY)
 	$(PY) scripts/benchmark.py analyst
+	$(PY) scripts/benchmark.py uneven
 
 recovery: $(READY)
 	$(PY) scripts/recovery.py

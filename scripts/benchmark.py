@@ -14,10 +14,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from literal_baseline import extrapolated_seconds
 
 import orthogen as og
+from orthogen.app.check import check_study
 from orthogen.app.clinics import ROLES, Clinic
 from orthogen.benchmarks.synthetic import Synthetic
 from orthogen.experiment.results import record_study
@@ -35,7 +37,8 @@ def literal() -> Figures:
 
 
 def training(dataset: Synthetic) -> Figures:
-    benchmark, start = dataset.build(3, 0), time.process_time()
+    benchmark = dataset.build(3, 0)
+    start = time.process_time()
     cohorts = benchmark.train, benchmark.validation
     nuisances = Nuisances(Problem(*cohorts, FlowSettings(), runtime=Runtime(torch.device("cpu"))))
     for name in ("pi", "ra", "iptw", "orthogen"):
@@ -44,14 +47,33 @@ def training(dataset: Synthetic) -> Figures:
 
 
 def analyst(patients: int) -> Figures:
-    clinic, rng = Clinic(steps=20), np.random.default_rng(0)
-    table, new, start = clinic.table(patients, rng), clinic.table(1000, rng), time.process_time()
+    clinic = Clinic(steps=20)
+    rng = np.random.default_rng(0)
+    table = clinic.table(patients, rng)
+    new = clinic.table(1000, rng)
+    start = time.process_time()
     model = og.Estimator({"on": [1] * 3, "off": [0] * 3}, device="cpu", progress=False).fit(
         og.Panel(table, **ROLES)
     )
     fitted = time.process_time()
     model.predict(new, "on", 1000, at=16, force=True).mean()
     return {"seconds": fitted - start, "predict_seconds": time.process_time() - fitted}
+
+
+def uneven(command: str, long_stays: int) -> Figures:
+    """2,000 stays of 5 rows, and some of 1,000. From five of those on, the late steps are modelled too."""
+    rng = np.random.default_rng(0)
+    short = Clinic(steps=5).table(2000, rng)
+    long = Clinic(steps=1000).table(long_stays, rng)
+    table = pd.concat([short, long.assign(patient=long["patient"] + 2000)])
+    estimator = og.Estimator({"on": [1] * 3, "off": [0] * 3}, device="cpu", progress=False)
+    start = time.process_time()
+    panel = og.Panel(table, **ROLES)
+    if command == "check":
+        check_study(estimator, panel)
+    else:
+        estimator.fit(panel)
+    return {"rows": len(table), "seconds": time.process_time() - start}
 
 
 SUITES: dict[str, dict[str, Callable[[], Figures]]] = {
@@ -62,6 +84,11 @@ SUITES: dict[str, dict[str, Callable[[], Figures]]] = {
         "tuned, 10 x length": partial(training, Synthetic(steps=200)),
     },
     "analyst": {"5,000 patients": partial(analyst, 5000), "50,000 patients": partial(analyst, 50_000)},
+    "uneven": {
+        f"{command}, {stays} long": partial(uneven, command, stays)
+        for command in ("fit", "check")
+        for stays in (0, 1, 5)
+    },
 }
 
 
@@ -76,12 +103,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=list(SUITES), nargs="?", default="training")
     parser.add_argument("--results", type=Path, default=Path("results"))
-    options, cases = parser.parse_args(), dict[str, Figures]()
+    options = parser.parse_args()
+    cases = dict[str, Figures]()
     torch.set_num_threads(1)
     for case in SUITES[options.suite]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             figures = process.submit(measure, options.suite, case).result()
-        figures["times_the_first"] = figures["seconds"] / next(iter(cases.values()), figures)["seconds"]
+        if options.suite != "uneven":
+            figures["times_the_first"] = figures["seconds"] / next(iter(cases.values()), figures)["seconds"]
         cases[case] = {name: round(value, 2) for name, value in figures.items()}
         print(f"{case}: {cases[case]}", flush=True)
     record_study(options.results / "studies" / f"cost_{options.suite}.json", {"cases": cases})

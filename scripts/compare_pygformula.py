@@ -16,18 +16,18 @@ import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
 from orthogen.experiment.results import record_study
 
-PATIENTS, TAU = 5000, 3
+PATIENTS = 5000
+TAU = 3
 PLANS = {"on": [1] * TAU, "off": [0] * TAU}
 TIMED_ROLES: dict[str, Any] = ROLES | {"after_treatment": ["y"]}
 PROCESSES = {"linear": "normal", "nonlinear": "curved"}
 
 
 def compare(process: str, python: str) -> list[dict[str, Any]]:
-    clinic, rng = (
-        Clinic(PROCESSES[process], final=True, confounding=0.8, steps=TAU + 1),
-        np.random.default_rng(0),
-    )
-    table, population = clinic.table(PATIENTS, rng), clinic.table(100_000, rng).query("hour == 0")
+    clinic = Clinic(PROCESSES[process], final=True, confounding=0.8, steps=TAU + 1)
+    rng = np.random.default_rng(0)
+    table = clinic.table(PATIENTS, rng)
+    population = clinic.table(100_000, rng).query("hour == 0")
     # The g-formula packages' timing: the outcome stands in the row of the last treatment.
     table = table.assign(y=table.groupby("patient")["y"].shift(-1), frail=table["frail"] * 1).query(
         f"hour < {TAU}"
@@ -36,7 +36,8 @@ def compare(process: str, python: str) -> list[dict[str, Any]]:
         table.to_csv(path := Path(folder) / "table.csv", index=False)
         command = [python, Path(__file__).with_name("pygformula_side.py"), path]
         theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)  # type: ignore[arg-type]
-    start, panel = time.process_time(), og.Panel(table, **TIMED_ROLES)
+    start = time.process_time()
+    panel = og.Panel(table, **TIMED_ROLES)
     model = og.Estimator(PLANS, compare=False, progress=False).fit(panel)
     times = {
         "orthogen_seconds": round(time.process_time() - start, 1),

@@ -26,7 +26,8 @@ from orthogen.nn.flow import FlowSettings
 from orthogen.training.runtime import Runtime
 
 CLINIC = Clinic("skewed", dropout=True, confounding=0.7, steps=3)
-PATIENTS, THRESHOLD = 1000, 60.0
+PATIENTS = 1000
+THRESHOLD = 60.0
 PLANS = {"on": [1, 1], "off": [0, 0]}
 
 
@@ -50,7 +51,8 @@ def crude_effects(table: pd.DataFrame) -> dict[str, list[float]]:
 def one_study(seed: int) -> list[dict[str, object]]:
     """The same design, nuisances and estimator as `Estimator.effect`, with its default settings."""
     torch.set_num_threads(1)
-    table, settings = CLINIC.table(PATIENTS, np.random.default_rng([seed, 1])), og.Settings()
+    table = CLINIC.table(PATIENTS, np.random.default_rng([seed, 1]))
+    settings = og.Settings()
     request = Request(og.Estimator(PLANS).plans, LEARNERS["pi"], FlowSettings(), settings, seed)
     design = request.design(og.Panel(table, **ROLES))
     windows = study_windows(design, Nuisances(request.problem(design, Runtime())))
@@ -82,7 +84,9 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.studies)
     studies = Parallel(workers(), verbose=5)(delayed(cached_study)(seed) for seed in seeds)
-    frame, truth, rows = pd.DataFrame([row for study in studies for row in study]), true_effects(), []
+    frame = pd.DataFrame([row for study in studies for row in study])
+    truth = true_effects()
+    rows = []
     for (method, effect), group in frame.groupby(["method", "effect"]):
         given = group.dropna()
         errors = given["estimate"] - truth[str(effect)]

@@ -16,13 +16,18 @@ from torch import Tensor, nn
 from orthogen.benchmarks.base import Benchmark
 from orthogen.nn.layers import sinusoids
 
-BATCH, DRAWS, EPOCHS, TIMED_STEPS = 64, 16, 30, 30
+BATCH = 64
+DRAWS = 16
+EPOCHS = 30
+TIMED_STEPS = 30
 
 
 class Model(nn.Module):
     def __init__(self, tokens: int, outcomes: int) -> None:
         super().__init__()
-        self.embed, self.readout, self.logit = nn.Linear(tokens, 30), nn.Linear(30, 20), nn.Linear(20, 1)
+        self.embed = nn.Linear(tokens, 30)
+        self.readout = nn.Linear(30, 20)
+        self.logit = nn.Linear(20, 1)
         self.block = nn.TransformerEncoderLayer(30, 3, 20, 0.1, batch_first=True)
         self.flow = zuko.flows.NSF(
             outcomes, 20, bins=10, transforms=1, hidden_features=[20], activation=nn.ELU
@@ -45,7 +50,8 @@ def seconds_per_call(call: Callable[[], object]) -> float:
 
 
 def extrapolated_seconds(benchmark: Benchmark) -> float:
-    half, plan = benchmark.train.select(slice(len(benchmark.train) // 2)), benchmark.plan
+    half = benchmark.train.select(slice(len(benchmark.train) // 2))
+    plan = benchmark.plan
     tokens = half.histories.tokens.view(len(half), half.steps, -1)
     model = Model(half.shape.token, half.outcomes)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4)
@@ -76,10 +82,8 @@ def extrapolated_seconds(benchmark: Benchmark) -> float:
     with torch.no_grad():
         model.eval()
         redraw = seconds_per_call(lambda: model.flow(contexts()).sample((DRAWS,)))
-    stages, origins = (
-        [batches(plan.stage_rows(half, d)) for d in range(plan.tau)],
-        batches(half.origins(plan.tau)),
-    )
+    stages = [batches(plan.stage_rows(half, d)) for d in range(plan.tau)]
+    origins = batches(half.origins(plan.tau))
     nuisances = (
         batches(half.origins(1)) * propensity + stages[-1] * label + sum(stages[:-1]) * (pseudo + redraw)
     )

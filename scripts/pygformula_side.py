@@ -15,7 +15,8 @@ from pygformula.interventions import static  # noqa: E402
 
 
 def main(path: str) -> None:
-    table, start = pd.read_csv(path), time.process_time()
+    table = pd.read_csv(path)
+    start = time.process_time()
     steps = table["hour"].nunique()
     with contextlib.redirect_stdout(sys.stderr):
         model = ParametricGformula(

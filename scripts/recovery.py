@@ -38,10 +38,13 @@ def errors(mean: Array, sd: Array, risk: Array, truth: Array, event: np.ndarray)
 
 def run_case(name: str, seed: int) -> list[dict[str, object]]:
     clinic, written, plan = CASES[name]
-    rng, at = np.random.default_rng(seed), clinic.steps - 1 - len(plan)
-    panel, new = og.Panel(clinic.table(5000, rng), **ROLES), clinic.table(1000, rng)
+    rng = np.random.default_rng(seed)
+    at = clinic.steps - 1 - len(plan)
+    panel = og.Panel(clinic.table(5000, rng), **ROLES)
+    new = clinic.table(1000, rng)
     now = new[new["hour"] == at]
-    new, truth = new[new["patient"].isin(now["patient"])], clinic.truth(now, plan, 10_000, rng)
+    new = new[new["patient"].isin(now["patient"])]
+    truth = clinic.truth(now, plan, 10_000, rng)
     binary = clinic.outcome == "binary"
     # Each patient's own true 5% quantile, so that the risk is a tail risk for every one of them.
     cut = np.quantile(truth, 0.05, axis=1, keepdims=True)
@@ -49,7 +52,8 @@ def run_case(name: str, seed: int) -> list[dict[str, object]]:
     def event(samples: Array) -> np.ndarray:
         return samples == 1 if binary else samples < cut
 
-    rows, samples = [], {"no history": np.tile(rng.choice(truth.ravel(), 10_000), (len(now), 1))}
+    rows = []
+    samples = {"no history": np.tile(rng.choice(truth.ravel(), 10_000), (len(now), 1))}
     for learner in ("orthogen", "naive"):
         model = og.Estimator({"plan": written}, learner, seed=seed, compare=False, progress=False).fit(panel)
         samples[learner] = model.predict(new, "plan", 10_000, at, force=True).samples[..., 0]
@@ -65,7 +69,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", nargs="*", default=list(CASES), choices=list(CASES))
     parser.add_argument("--out", type=Path, default=Path("results/studies/recovery.json"))
-    arguments, start = parser.parse_args(), time.perf_counter()
+    arguments = parser.parse_args()
+    start = time.perf_counter()
     rows = [row for name in arguments.cases for row in run_case(name, arguments.seed)]
     print(pd.DataFrame(rows).to_string(index=False))
     record_study(

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import ROOT, TINY, command, quick_settings
 
@@ -22,16 +23,24 @@ def blocks(page):
 
 
 def follow(page):
+    """A block whose first line names a file goes into that file."""
     names = {}
     for language, code in blocks(page):
-        if language == "python":
+        if named := re.match(r"# (my_\S+)\n", code):
+            path = Path(named[1])
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a") as file:
+                file.write(code[named.end() :])
+        elif language == "python":
             exec(code, names)
         elif language == "yaml":
             Path("demo/own.yaml").write_text(code)
             command("check", "demo/own.yaml")
         elif language == "sh":
             for line in code.replace("--patients 5000", "--patients 600").splitlines():
-                command(*shlex.split(line)[1:])
+                arguments = shlex.split(line)[1:]
+                smaller = TINY if arguments[0] == "run" and "dataset=walk" not in arguments else []
+                command(*arguments, *smaller)
     return names
 
 
@@ -49,42 +58,31 @@ def test_the_icu_tutorial(data_file):
     assert "Poor overlap" in Path("icu/model/report.html").read_text()
 
 
-MORE_METHODS = """
-from orthogen.benchmarks.base import Dataset
-from orthogen.benchmarks.synthetic import Synthetic
-from orthogen.learning.weights import Learner, Orthogonal, RegressionAdjusted
+def test_a_runs_model_and_a_sweeps_table():
+    assert follow("docs/experiments.md")["draws"].shape == (4, 500, 3)
+    table = pd.read_csv("outputs/comparison.csv").query("source == 'yours' and learner == 'orthogen'")
+    assert dict(zip(table["encoder"], table["n"], strict=True)) == {"tuned": 2, "gru": 2}
 
 
-class Halfway(Learner):
-    name = "halfway"
-
-    def weights(self, ratios):
-        return (Orthogonal().weights(ratios) + RegressionAdjusted().weights(ratios)) / 2
-
-
-class Short(Dataset):
-    def build(self, tau, seed):
-        return Synthetic(100, 50, 3, steps=5).build(tau, seed)
-"""
-
-
-def test_a_backbone_a_learner_and_a_data_set_from_outside_the_package(tmp_path, monkeypatch):
-    shown = dict(blocks("docs/experiments.md"))
-    files = {
-        "my_methods.py": shown["python"] + MORE_METHODS,
-        "my_configs/backbone/laplace.yaml": shown["yaml"],
-        "my_configs/learner/halfway.yaml": "halfway: {_target_: my_methods.Halfway}",
-        "my_configs/dataset/short.yaml": "_target_: my_methods.Short",
-    }
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
+def test_parts_from_outside_the_package(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    chosen = ["backbone=laplace", "learner=halfway", "dataset=short"]
-    command("run", "--config-dir", "my_configs", *chosen, *TINY[3:], "out=run")
-    result = json.loads(Path("run/result.json").read_text())
-    assert (result["backbone"], result["dataset"], result["patients_scored"]) == ("laplace", "short", 3)
-    assert result["floor"] < result["scores"]["halfway"] < 3
+    names = follow("docs/extending.md")
+    result = json.loads(Path("outputs/own/result.json").read_text())
+    assert [result[key] for key in ("dataset", "encoder", "backbone")] == ["walk", "lstm", "laplace"]
+    assert list(result["scores"]) == ["orthogen", "overlap", "sharper", "followers"]
+    assert all(score < 5 * result["floor"] for score in result["scores"].values())
+    short = json.loads(Path("outputs/short/result.json").read_text())["settings"]
+    assert (short["trainer"]["epochs"], short["encoder"]["width"], short["backbone"]["bins"]) == (2, 30, 10)
+    assert set(pd.read_csv("outputs/both.csv")["recipe"]) == {"tuned", "short"}
+    network = names["model"].fitted.plans["on"].predictor.network[0]
+    assert (network.encoder.lstm.hidden_size, type(network.backbone).__name__) == (8, "Laplace")
+
+
+def test_the_map_of_the_code_names_every_package_and_only_files_that_exist():
+    package = ROOT / "src" / "orthogen"
+    page = (ROOT / "docs" / "code.md").read_text()
+    assert not [path for path in package.glob("*/__init__.py") if f"`{path.parent.name}/`" not in page]
+    assert not [name for name in re.findall(r"`([\w/]+\.py)`", page) if not any(package.rglob(name))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

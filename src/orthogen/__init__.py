@@ -1,4 +1,28 @@
-"""Distributions of outcomes under treatment plans, learned from patient histories."""
+"""Distributions of outcomes under treatment plans, learned from patient histories.
+
+The examples in all docstrings go on from this one, in which a drug raises the blood pressure `y`:
+
+    >>> import numpy as np
+    >>> import orthogen as og
+    >>> from orthogen.app.clinics import Clinic
+    >>> clinic = Clinic(confounding=0.5, steps=5)
+    >>> table = clinic.table(1500, np.random.default_rng(100))
+    >>> new = clinic.table(3, np.random.default_rng(101)).query("hour <= 2")
+    >>> list(table.columns)
+    ['patient', 'hour', 'frail', 'severity', 'drug', 'y']
+    >>> panel = og.Panel(
+    ...     table,
+    ...     id="patient",
+    ...     time="hour",
+    ...     treatment="drug",
+    ...     outcome="y",
+    ...     covariates=["severity"],
+    ...     static=["frail"],
+    ...     after_treatment=[],
+    ... )
+    >>> model = og.Estimator({"on": [1, 1], "off": [0, 0]}, thresholds=[60]).fit(panel)
+    >>> prediction = model.predict(new, "on")
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

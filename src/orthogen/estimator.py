@@ -66,6 +66,10 @@ class Estimator:
         settings: The recipe; by default `tuned`.
         device: `auto` takes a GPU when there is one.
         progress: Whether a fit that takes more than a few seconds reports on stderr.
+
+    Example:
+        >>> og.Estimator({"never": [0, 0], "if low": ["1 if y < 60 else 0"] * 2}, learner="pi", encoder="gru")
+        Estimator(plans=['never', 'if low'], learner='pi', not fitted)
     """
 
     def __init__(
@@ -111,6 +115,7 @@ class Estimator:
 
     @property
     def plans(self) -> dict[str, list[str]]:
+        """Each plan's steps, as text."""
         return deepcopy(self._request.plans)
 
     @property
@@ -121,7 +126,18 @@ class Estimator:
         return self._model
 
     def check(self, panel: Panel) -> Design:
-        """Raises every problem that would stop `fit` or leave a plan without followers, and fits nothing."""
+        """Raises every problem that would stop `fit` or leave a plan without followers, and fits nothing.
+
+        Args:
+            panel: The study's table.
+
+        Returns:
+            The study as it would be fitted.
+
+        Example:
+            >>> model.check(panel)
+            Design(1500 patients, plans=['on', 'off'])
+        """
         design = self._request.design(panel)
         self._request.require_followers(design)
         self._checked = panel, design
@@ -132,6 +148,21 @@ class Estimator:
         return self._request.decisions(design)
 
     def fit(self, panel: Panel) -> "Estimator":
+        """Fits every plan, and finds the population answers and diagnostics that a saved model keeps.
+
+        Args:
+            panel: The study's table.
+
+        Returns:
+            This Estimator.
+
+        Raises:
+            InputError: Listing every problem with the plans and the patients.
+
+        Example:
+            >>> og.Estimator({"on": [1]}, learner="pi", compare=False).fit(panel)
+            Estimator(plans=['on'], learner='pi', fitted)
+        """
         checked = self._checked
         design = checked[1] if checked and checked[0] is panel else self._request.design(panel)
         with torch_threads(1), show_progress(self._progress, QUIET_SECONDS) as listen:
@@ -169,6 +200,13 @@ class Estimator:
             date_order: Likewise.
             entry: With dates, the column that says when each patient entered; by default the panel's.
             whole_history: With dates, states that each patient's first row is their entry.
+
+        Returns:
+            Samples and summaries by patient, which are NaN where the data cannot support them.
+
+        Example:
+            >>> model.predict(new, "off", draws=500).samples.shape
+            (3, 500, 1)
         """
         model = self.fitted
         plan = self._plan(plan)
@@ -203,6 +241,16 @@ class Estimator:
             force: Gives the estimate also where the data do not support it.
             panel: The training panel. A loaded model needs it for a threshold that it did not store.
                 Any other panel is refused.
+
+        Returns:
+            The estimate with its 95% interval, or the reason why it is withheld.
+
+        Example:
+            >>> risk = model.average("on", below=60)
+            >>> risk.question
+            "Risk of y < 60 at hour 2 under 'on' from hour 0"
+            >>> round(risk.estimate, 1)
+            0.1
         """
         threshold = choose_threshold(below, above)
         return self._population(panel, among).estimate(
@@ -222,8 +270,23 @@ class Estimator:
         force: bool = False,
         panel: Panel | None = None,
     ) -> Estimate:
-        """The `average` under `plan` minus that under `reference`, for the same patients."""
-        plans, threshold = [self._plan(plan), self._plan(reference)], choose_threshold(below, above)
+        """The `average` under `plan` minus that under `reference`, for the same patients.
+
+        Args:
+            plan: A fitted plan's name.
+            reference: Another, of the same length.
+            at: As for `average`, like all that follow.
+
+        Returns:
+            The difference with its 95% interval, or the reason why it is withheld.
+
+        Example:
+            >>> effect = model.effect("on", "off")
+            >>> effect.lower < 9 < effect.upper  # the truth
+            True
+        """
+        plans = [self._plan(plan), self._plan(reference)]
+        threshold = choose_threshold(below, above)
         return self._population(panel, among).estimate(plans, self._at(at), threshold, outcome, force)
 
     def cdf(
@@ -236,36 +299,107 @@ class Estimator:
         force: bool = False,
         panel: Panel | None = None,
     ) -> pd.DataFrame:
-        """P(Y < c) in the population on a grid of c, with a band that covers the whole grid at 95%."""
+        """P(Y < c) in the population on a grid of c, with a band that covers the whole grid at 95%.
+
+        Args:
+            plan: A fitted plan's name.
+            at: As for `average`, like all that follow.
+
+        Returns:
+            By threshold: `estimate`, `lower` and `upper`. Its `attrs` say whom it is about.
+
+        Example:
+            >>> curve = model.cdf("on")
+            >>> curve.index.name, list(curve.columns)
+            ('y below', ['estimate', 'lower', 'upper'])
+        """
         return self._population(panel, among).cdf(self._plan(plan), self._at(at), outcome, force)
 
     def overlap(self, plan: str) -> pd.DataFrame:
-        """By step: windows and patients that follow, effective size, mean ratio, and share clipped."""
+        """How much data stand behind each step of a plan, from all decision times.
+
+        Args:
+            plan: A fitted plan's name.
+
+        Returns:
+            By step: the `windows` and patients (`followers`) that follow it so far, their `effective` number,
+            the `mean_ratio`, which should be near 1, and the share of ratios `clipped` in training.
+
+        Example:
+            >>> model.overlap("on")["mean_ratio"].round(1).tolist()
+            [1.0, 1.0]
+        """
         return pd.DataFrame(self.fitted.evidence.plans[self._plan(plan)].overlap).set_index("step")
 
     def balance(self, plan: str) -> pd.DataFrame:
-        """By step and feature: the standardised difference before and after weighting."""
+        """Whether weighting makes those who take each step resemble all who come to it.
+
+        Args:
+            plan: A fitted plan's name.
+
+        Returns:
+            By step and feature: the difference in SDs, `before` and `after` weighting.
+
+        Example:
+            >>> severity = model.balance("on").loc[1, "severity"]
+            >>> bool(abs(severity["after"]) < 0.1 < severity["before"])
+            True
+        """
         rows = self.fitted.evidence.plans[self._plan(plan)].balance
         return pd.DataFrame(rows, columns=["step", "feature", "before", "after"]).set_index(
             ["step", "feature"]
         )
 
     def calibration(self, plan: str, outcome: str | None = None) -> Calibration:
-        """The PIT histogram and interval coverage, on patients used neither for fitting nor stopping."""
+        """Checks predictions on the patients that were used neither for fitting nor for stopping.
+
+        Args:
+            plan: A fitted plan's name.
+            outcome: Which, if there are several.
+
+        Returns:
+            A histogram of outcomes' ranks among their draws, the coverage of central ranges, and a verdict.
+
+        Example:
+            >>> model.calibration("on").verdict
+            'pass'
+        """
         model = self.fitted
         return model.evidence.plans[self._plan(plan)].calibration[
             choose_outcome(model.encoding.outcomes, outcome)
         ]
 
     def compare_learners(self, plan: str, outcome: str | None = None) -> pd.DataFrame:
-        """The doubly robust CRPS on those patients, in the outcome's units. Lower is better."""
+        """The doubly robust CRPS on those patients, in the outcome's units. Lower is better.
+
+        Args:
+            plan: A fitted plan's name.
+            outcome: Which, if there are several.
+
+        Returns:
+            By learner: the `crps`, its `se`, and that of its difference from the first learner's.
+
+        Example:
+            >>> list(model.compare_learners("on").index)
+            ['orthogen', 'pi', 'ra', 'iptw', 'naive', 'linear']
+        """
         outcomes = self.fitted.encoding.outcomes
         j = choose_outcome(outcomes, outcome)
         scores = self.fitted.evidence.plans[self._plan(plan)].scores[j]
-        rows, columns = [asdict(score) for score in scores.values()], ["crps", "se", "difference_se"]
+        rows = [asdict(score) for score in scores.values()]
+        columns = ["crps", "se", "difference_se"]
         return pd.DataFrame(rows, pd.Index(list(scores), name="learner"), columns) * outcomes[j].scale
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Writes the model as JSON and safetensors. It holds no patient's row or id.
+
+        Args:
+            folder: It is made if need be.
+            overwrite: Whether a model that is already there may be replaced.
+
+        Example:
+            >>> model.save("model", overwrite=True)
+        """
         write_folder(Path(folder), to_saved(self.fitted), overwrite)
 
     def __repr__(self) -> str:
@@ -314,8 +448,8 @@ def load(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[A
         A fitted `Estimator`, which gives the same draws as the one that was saved.
 
     Example:
-        >>> model.save("model")
-        >>> og.load("model").average("on") == model.average("on")
+        >>> model.save("saved")
+        >>> og.load("saved").average("on") == model.average("on")
         True
     """
     own = parts if isinstance(parts, Sequence) else [parts]

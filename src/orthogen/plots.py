@@ -46,12 +46,29 @@ def patient(
     entry: str | None = None,
     whole_history: bool = False,
 ) -> Figure:
-    """One patient's history, and the predicted distribution of the outcome under each plan."""
+    """One patient's history, and the predicted distribution of the outcome under each plan.
+
+    Args:
+        model: A fitted Estimator.
+        data: A table of new patients, as for `Estimator.predict`.
+        id: The patient to draw.
+        plans: By default all.
+        at: As for `Estimator.predict`, like `force`, `entry` and `whole_history`.
+        below: A threshold whose risk is shaded.
+        outcome: Which, if there are several.
+
+    Returns:
+        A figure, to show or to save.
+
+    Example:
+        >>> og.plots.patient(model, new, id=0, below=60).savefig("patient.png")
+    """
     encoding = model.fitted.encoding
     reading = Reading(entry=entry, whole_history=whole_history)
     roles = reading.roles(encoding.roles)
     j = choose_outcome(encoding.outcomes, outcome)
-    name, table = encoding.outcomes[j].name, load(data, roles)
+    name = encoding.outcomes[j].name
+    table = load(data, roles)
     ids, index = read_ids(column(table, roles.id))
     table = table[(ids.astype(str) == str(id))[index]]
     if table.empty:
@@ -120,7 +137,18 @@ def cdfs(
     force: bool = False,
     panel: Panel | None = None,
 ) -> Figure:
-    """The population's counterfactual CDF under each plan, with its simultaneous 95% band."""
+    """The population's counterfactual CDF under each plan, with its simultaneous 95% band.
+
+    Args:
+        model: A fitted Estimator.
+        at: As for `Estimator.cdf`, like all that follow.
+
+    Returns:
+        A figure, to show or to save.
+
+    Example:
+        >>> og.plots.cdfs(model).savefig("cdfs.png")
+    """
     figure = new_figure((6.5, 3.6 + 0.2 * len(model.plans)))
     axes = figure.subplots()
     for plan in model.plans:
@@ -136,8 +164,20 @@ def cdfs(
 
 
 def overlap(model: Estimator, plan: str) -> Figure:
-    """Followers by step, the mean ratio, and each feature's largest imbalance over the steps."""
-    table, tint = model.overlap(plan), colour(model, plan)
+    """Followers by step, the mean ratio, and each feature's largest imbalance over the steps.
+
+    Args:
+        model: A fitted Estimator.
+        plan: A fitted plan's name.
+
+    Returns:
+        A figure, to show or to save.
+
+    Example:
+        >>> og.plots.overlap(model, "on").savefig("overlap.png")
+    """
+    table = model.overlap(plan)
+    tint = colour(model, plan)
     figure = new_figure((10, 3.2))
     counts, ratio, balance = figure.subplots(1, 3)
     counts.plot(table.index, table["followers"], "o-", color=tint, label="followers")
@@ -162,8 +202,21 @@ def overlap(model: Estimator, plan: str) -> Figure:
 
 
 def calibration(model: Estimator, plan: str, outcome: str | None = None) -> Figure:
-    """The weighted PIT histogram, and the coverage of central intervals."""
-    check, tint = model.calibration(plan, outcome), colour(model, plan)
+    """The weighted PIT histogram, and the coverage of central intervals.
+
+    Args:
+        model: A fitted Estimator.
+        plan: A fitted plan's name.
+        outcome: Which, if there are several.
+
+    Returns:
+        A figure, to show or to save.
+
+    Example:
+        >>> og.plots.calibration(model, "on").savefig("calibration.png")
+    """
+    check = model.calibration(plan, outcome)
+    tint = colour(model, plan)
     figure = new_figure((7, 2.9))
     histogram, coverage = figure.subplots(1, 2)
     histogram.axhline(1 / PIT_BINS, color="0.3", linestyle=":")

@@ -21,12 +21,14 @@ Policy = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Clinic:
-    """Attributes:
-    outcome: `normal`, `skewed`, `curved` (not linear in severity) or `binary`.
-    levels: 2 for a 0/1 treatment, or 3 for named doses.
-    dropout: Whether sicker patients leave more often.
-    final: Whether the outcome is recorded in the last row only.
-    confounding: The slope of the treatment's log-odds in severity.
+    """A simulated study.
+
+    Attributes:
+        outcome: `normal`, `skewed`, `curved` (not linear in severity) or `binary`.
+        levels: 2 for a 0/1 treatment, or 3 for named doses.
+        dropout: Whether sicker patients leave more often.
+        final: Whether the outcome is recorded in the last row only.
+        confounding: The slope of the treatment's log-odds in severity.
     """
 
     outcome: str = "normal"
@@ -58,7 +60,8 @@ class Clinic:
         """Columns: patient, hour, frail, severity, drug, y. Each is known before its row's drug."""
         frail = rng.choice([-1.0, 1.0], patients)
         severity, y = self.step(rng.standard_normal(patients), frail, np.zeros(patients), rng)
-        here, rows = np.ones(patients, bool), []
+        here = np.ones(patients, bool)
+        rows = []
         for hour in range(self.steps):
             logits = self.confounding * severity.clip(-2, 2)[:, None] * np.linspace(0, 1, self.levels)
             dose = (rng.random((patients, 1)) > softmax(logits, 1).cumsum(1)[:, :-1]).sum(1)

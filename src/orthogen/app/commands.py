@@ -79,7 +79,8 @@ def require_output(path: Path, overwrite: bool, inputs: list[Path]) -> None:
 def predict(options: Namespace) -> None:
     if options.out is not None:
         require_output(options.out, options.overwrite, [options.table, *model_files(options.model)])
-    model, tables = load(options.model), []
+    model = load(options.model)
+    tables = []
     reading = {key: getattr(options, key) for key in ("decimal", "date_order", "entry", "whole_history")}
     for plan in options.plan or model.plans:
         prediction = model.predict(
@@ -94,11 +95,10 @@ def predict(options: Namespace) -> None:
         write_text(options.out, text)
     lacking = int((~table["supported"]).sum())
     fate = "given on request" if options.force else "withheld; --force gives them"
-    print(
-        f"{lacking} of {len(table)} predictions lack support in the data and are {fate}. " * (lacking > 0)
-        + f"Quantiles show the spread of outcomes, not a confidence interval. {DROPOUT_NOTE}",
-        file=sys.stderr,
-    )
+    note = f"Quantiles show the spread of outcomes, not a confidence interval. {DROPOUT_NOTE}"
+    if lacking:
+        note = f"{lacking} of {len(table)} predictions lack support in the data and are {fate}. {note}"
+    print(note, file=sys.stderr)
 
 
 def report(options: Namespace) -> None:

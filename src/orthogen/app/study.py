@@ -113,7 +113,8 @@ class Study:
             raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
         if not isinstance(written, dict):
             raise InputError(f"{path} must map keys to values, starting with: {', '.join(REQUIRED)}.")
-        problems, known = Problems(), ("file", *PANEL_KEYS, *ESTIMATOR_KEYS)
+        problems = Problems()
+        known = ("file", *PANEL_KEYS, *ESTIMATOR_KEYS)
         options: dict[str, Any] = {}
         for spelt, value in written.items():
             with problems.noted():

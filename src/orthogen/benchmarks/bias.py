@@ -14,7 +14,8 @@ FACTORS = (0.125, 0.25, 0.5, 1.0)
 PROPENSITY_ERROR = 0.1  # at factor 1, the propensity is too small by this share
 OUTCOME_ERROR = 0.4  # and each continuation law lies too high by this much, on the raw scale
 ORIGIN = 2
-BLOCKS, PATIENTS_PER_BLOCK = 20, 50_000
+BLOCKS = 20
+PATIENTS_PER_BLOCK = 50_000
 
 
 def block_biases(learners: Sequence[Learner], tau: int, patients: int, rng: np.random.Generator) -> Array:
@@ -23,13 +24,16 @@ def block_biases(learners: Sequence[Learner], tau: int, patients: int, rng: np.r
     The true nuisances make every risk exact, and the difference cancels most sampling noise.
     The fixed model g is a unit normal centred at -2.
     """
-    plan, (x, y, a) = alternating(tau), simulate(patients, ORIGIN + tau + 1, rng)
-    window, before = slice(ORIGIN, ORIGIN + tau), slice(ORIGIN - 1, ORIGIN + tau - 1)
+    plan = alternating(tau)
+    (x, y, a) = simulate(patients, ORIGIN + tau + 1, rng)
+    window = slice(ORIGIN, ORIGIN + tau)
+    before = slice(ORIGIN - 1, ORIGIN + tau - 1)
     treated = propensity(x[:, window], y[:, window], a[:, before])
     chance = torch.as_tensor(np.where(np.array(plan) == 1, treated, 1 - treated))
     followed = torch.as_tensor(a[:, window] == plan).cumprod(1).bool()
     continued = [intervene(x[:, ORIGIN + d], y[:, ORIGIN + d], plan[d:], 1, rng) for d in range(tau)]
-    outcomes, is_stage = np.concatenate([*continued, y[:, -1:]], 1), np.arange(tau + 1)[:, None] < tau
+    outcomes = np.concatenate([*continued, y[:, -1:]], 1)
+    is_stage = np.arange(tau + 1)[:, None] < tau
 
     def risks(factor: float) -> Array:
         ratios = cumulative_ratios(followed, chance / (1 + PROPENSITY_ERROR * factor))

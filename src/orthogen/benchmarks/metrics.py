@@ -20,7 +20,8 @@ def require_finite(*arrays: Array) -> None:
 
 def wasserstein(first: Array, second: Array) -> Array:
     """The exact squared 2-Wasserstein cost between samples, each (N, draws, D), as (N,)."""
-    first, second = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
+    first = np.asarray(first, dtype=float)
+    second = np.asarray(second, dtype=float)
     require_finite(first, second)
     equal = first.shape == second.shape
     if equal and first.shape[2] == 1:

@@ -31,7 +31,8 @@ COVARIATES = [
 ]
 OUTCOME = "diastolic blood pressure"
 MEASURED = [*COVARIATES, OUTCOME]
-STAY, HOUR = "icustay_id", "hours_in"
+STAY = "icustay_id"
+HOUR = "hours_in"
 COLUMNS = [STAY, HOUR, *MEASURED, "vent", "age", "gender"]
 MALE = {"F": 0.0, "FEMALE": 0.0, "M": 1.0, "MALE": 1.0}
 OLDEST = 90  # MIMIC-III stores ages over 89 as about 300

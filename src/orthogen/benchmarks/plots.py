@@ -21,7 +21,8 @@ def plot_samples(samples: Mapping[str, Array], truth: Array) -> Figure:
     if pooled:
         truth = truth.reshape(1, -1, truth.shape[2])
         samples = {name: x.reshape(1, -1, x.shape[2]) for name, x in samples.items()}
-    patients, outcomes = min(PATIENTS_SHOWN, len(truth)), truth.shape[2]
+    patients = min(PATIENTS_SHOWN, len(truth))
+    outcomes = truth.shape[2]
     figure = Figure((3 * max(patients, 2), 2.2 * outcomes + 0.6), layout="constrained")
     for (j, i), axes in np.ndenumerate(figure.subplots(outcomes, patients, squeeze=False)):
         drawn = np.concatenate([truth[i, :, j], *(x[i, :, j] for x in samples.values())])

@@ -29,7 +29,9 @@ def propensity(x: Array, y: Array, previous: Array | float, confounding: float =
 
 def step(x: Array, y: Array, a: Array | int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The next state and outcome, for factual data and oracle alike."""
-    c, gx, gy = np.asarray(a)[..., None] - 0.5, squash(x), squash(y)
+    c = np.asarray(a)[..., None] - 0.5
+    gx = squash(x)
+    gy = squash(y)
     wave = np.sin(x * [0.9, 1.1, 0.8] + [0, 0.3, -0.3]) * [0.70, 0.75, 0.65]
     gaussian_mean = y @ AUTOREGRESSION.T + wave + c * [-0.90, -0.75, 0.60]
     laplace_mode = gaussian_mean + np.tanh(x) * [0.50, -0.40, 0.45]
@@ -48,7 +50,8 @@ def simulate(
     patients: int, steps: int, rng: np.random.Generator, confounding: float = 1.0
 ) -> tuple[Array, Array, Array]:
     """States (N, T, 1), outcomes (N, T, 3) and treatments (N, T - 1), on the raw scale."""
-    x, y = np.empty((patients, steps, 1)), np.empty((patients, steps, 3))
+    x = np.empty((patients, steps, 1))
+    y = np.empty((patients, steps, 3))
     a = np.empty((patients, steps - 1))
     x[:, 0] = 0.8 * rng.standard_normal((patients, 1))
     y[:, 0] = rng.standard_normal((patients, 3)) @ np.linalg.cholesky(START_CORRELATION).T * START_SD
@@ -60,7 +63,8 @@ def simulate(
 
 def intervene(x: Array, y: Array, plan: tuple[int, ...], draws: int, rng: np.random.Generator) -> Array:
     """Raw outcomes after `plan` from states (N, 1) and outcomes (N, 3), (N, draws, 3)."""
-    x, y = x[:, None].repeat(draws, 1), y[:, None].repeat(draws, 1)
+    x = x[:, None].repeat(draws, 1)
+    y = y[:, None].repeat(draws, 1)
     for level in plan:
         x, y = step(x, y, level, rng)
     return y
@@ -84,7 +88,8 @@ class Synthetic(Simulator):
         origin = origin_for(len(self.plan) if self.plan else tau, self.steps - 1)
         name, levels = self.chosen_plan("alternating", alternating(tau))
         x, y, a = simulate(self.patients, self.steps, stream(seed, "data"), self.confounding)
-        scale_x, scale_y = Scaler.fit(x[: self.train]), Scaler.fit(y[: self.train])
+        scale_x = Scaler.fit(x[: self.train])
+        scale_y = Scaler.fit(y[: self.train])
         start = x[-self.test :, origin].copy(), y[-self.test :, origin].copy()
 
         def oracle(draws: int, rng: np.random.Generator) -> Array:

@@ -19,7 +19,8 @@ class Scaler:
     def fit(cls, values: Array) -> "Scaler":
         """From the values that are not NaN in (..., columns)."""
         masked = np.ma.masked_invalid(values.reshape(-1, values.shape[-1]))
-        mean, scale = masked.mean(0).filled(0.0), masked.std(0).filled(0.0)
+        mean = masked.mean(0).filled(0.0)
+        scale = masked.std(0).filled(0.0)
         return cls(mean, np.where(scale > 1e-12 * np.abs(mean), scale, np.inf))
 
     def __call__(self, values: Array) -> Array:

@@ -43,7 +43,9 @@ class Cache:
     """Entries under one key. Jobs that want the same entry wait for the first to finish it."""
 
     def __init__(self, key: object, enabled: bool) -> None:
-        self.folder, self.enabled, self.hits = cache_folder() / "work" / digest(key), enabled, 0
+        self.folder = cache_folder() / "work" / digest(key)
+        self.enabled = enabled
+        self.hits = 0
 
     def weights(self, name: object, fit: Callable[[], State]) -> State:
         return self._entry(f"{digest(name)}.safetensors", fit, load, save)

@@ -11,7 +11,8 @@ from orthogen.errors import InputError
 from orthogen.inference.evidence import Evidence
 from orthogen.inference.survey import Tally
 
-EVERYONE, SUPPORTED = "everyone", "supported"
+EVERYONE = "everyone"
+SUPPORTED = "supported"
 
 
 def choose_among(among: object) -> str:

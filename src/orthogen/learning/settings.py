@@ -90,7 +90,7 @@ class Settings:
         target: What differs for the learners' target generators.
 
     Example:
-        >>> settings = Settings()
+        >>> settings = og.Settings()
         >>> settings.trainer.epochs = 30
         >>> settings.propensity.trainer["learning_rate"] = 0.003
         >>> settings.trainer_of(settings.propensity).learning_rate

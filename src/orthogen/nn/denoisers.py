@@ -29,7 +29,8 @@ class HyperDenoiser(nn.Module):
     def forward(self, context: Tensor) -> Denoise:
         rows = len(context)
         from_z, from_time, bias, out, out_bias = self.hyper(context).split(self.sizes, -1)
-        from_z, from_time = from_z.view(rows, self.width, -1), from_time.view(rows, self.width, -1)
+        from_z = from_z.view(rows, self.width, -1)
+        from_time = from_time.view(rows, self.width, -1)
         out = out.view(rows, -1, self.width)
 
         def denoise(z: Tensor, time: Tensor) -> Tensor:

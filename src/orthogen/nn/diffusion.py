@@ -88,13 +88,16 @@ class LinearDiffusion(Diffusion):
 
     def score_once(self, context: Tensor, y: Tensor) -> Tensor:
         step = torch.randint(self.settings.steps, y.shape[:2], device=y.device)
-        noise, lookup = torch.randn_like(y), torch.nn.functional.embedding
+        noise = torch.randn_like(y)
+        lookup = torch.nn.functional.embedding
         z = lookup(step, self.signal) * y + lookup(step, self.spread) * noise
         return -(self.denoiser(context)(z, lookup(step, self.times)) - noise).square().mean(-1)
 
     def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
-        denoise, z = self.denoiser(context), noise
-        betas, spread = self.betas.tolist(), self.spread[:, 0].tolist()
+        denoise = self.denoiser(context)
+        z = noise
+        betas = self.betas.tolist()
+        spread = self.spread[:, 0].tolist()
         for j in reversed(range(self.settings.steps)):
             z = z.sub(denoise(z, self.times[j]), alpha=betas[j] / spread[j])
             z /= math.sqrt(1 - betas[j])
@@ -120,8 +123,11 @@ class CosineDiffusion(Diffusion):
         normal = -0.5 * (y.square().sum(-1) + outcomes * math.log(2 * math.pi))
         strata = torch.arange(draws, device=y.device) / draws
         share = (torch.rand(rows, 1, device=y.device) + strata) % 1
-        angle, noise = share[..., None] * (math.pi / 2), torch.randn_like(y)
-        cos, sin, time = angle.cos(), angle.sin(), self._embed(angle)
+        angle = share[..., None] * (math.pi / 2)
+        noise = torch.randn_like(y)
+        cos = angle.cos()
+        sin = angle.sin()
+        time = self._embed(angle)
         noise = torch.stack([noise, -noise])
         # The prediction is sin(a) * slope, which cancels the pole of cot(a).
         slope = self.denoiser(context)(cos * y + sin * noise, time)
@@ -129,14 +135,17 @@ class CosineDiffusion(Diffusion):
         return normal + (gain.mean(0) * cos).sum(-1) * (math.pi / 2)
 
     def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
-        denoise, steps = self.denoiser(context), self.settings.steps
+        denoise = self.denoiser(context)
+        steps = self.settings.steps
         size = math.pi / 2 / steps
         angles = size * torch.arange(steps, 0, -1, device=noise.device)[:, None]
-        z, previous = noise, None
+        z = noise
+        previous = None
         for time, sin in zip(self._embed(angles), angles.sin(), strict=True):
             velocity = sin * denoise(z, time)
             step = velocity if previous is None else torch.lerp(previous, velocity, 1.5)
-            z, previous = z.sub(step, alpha=size), velocity  # two-step Adams-Bashforth
+            z = z.sub(step, alpha=size)
+            previous = velocity  # two-step Adams-Bashforth
         return z
 
     def _embed(self, angle: Tensor) -> Tensor:

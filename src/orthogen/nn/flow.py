@@ -51,16 +51,19 @@ class SplineFlow(Backbone):
 
     def __init__(self, context: int, outcomes: int, settings: FlowSettings) -> None:
         super().__init__()
-        self.settings, self.outcomes = settings, outcomes
+        self.settings = settings
+        self.outcomes = outcomes
         self.shifts = settings.shift and outcomes > 1
-        count, width = 3 * settings.bins - 1 + self.shifts, max(settings.width, outcomes)
+        count = 3 * settings.bins - 1 + self.shifts
+        width = max(settings.width, outcomes)
         self.from_context = nn.Linear(context, width)
         self.to_spline = zero_linear(width, outcomes * count)
         self.base_location = nn.Parameter(torch.zeros(outcomes, 1, 1))
         self.base_log_scale = nn.Parameter(torch.zeros(outcomes, 1, 1))
         if outcomes > 1:
             # A hidden unit of degree k sees the first k outcomes and serves outcome k onward.
-            degree, order = torch.arange(width) % outcomes, torch.arange(outcomes)
+            degree = torch.arange(width) % outcomes
+            order = torch.arange(outcomes)
             serves = order.repeat_interleave(count)[:, None] >= degree
             self.register_buffer("input_mask", (order < degree[:, None]).float(), persistent=False)
             self.register_buffer("output_mask", serves.float(), persistent=False)
@@ -79,7 +82,8 @@ class SplineFlow(Backbone):
     def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         rows, draws, _ = noise.shape
         x = noise.permute(2, 1, 0).contiguous() * self.base_log_scale.exp() + self.base_location
-        hidden, y = self._hidden(context), torch.zeros_like(x)
+        hidden = self._hidden(context)
+        y = torch.zeros_like(x)
         spline, shift = self._spline(elu(hidden), only=0)
         y[0] = (spline.inverse(x[:1]) + shift)[0]
         for j in range(1, self.outcomes):
@@ -88,7 +92,8 @@ class SplineFlow(Backbone):
         return y.permute(2, 1, 0)
 
     def _to_base(self, context: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        y, hidden = y.permute(2, 1, 0).contiguous(), self._hidden(context)
+        y = y.permute(2, 1, 0).contiguous()
+        hidden = self._hidden(context)
         if self.outcomes == 1:  # one spline serves all of a row's draws
             x, log_derivative = self._spline(elu(hidden))[0].forward(y)
         else:
@@ -104,11 +109,13 @@ class SplineFlow(Backbone):
         return elu(earlier.view(-1, *y.shape[1:]) + hidden[:, None]).flatten(1)
 
     def _spline(self, hidden: Tensor, only: int | None = None) -> tuple[Spline, Tensor | float]:
-        weight, bias = self.to_spline.weight, self.to_spline.bias[:, None]
+        weight = self.to_spline.weight
+        bias = self.to_spline.bias[:, None]
         if self.outcomes > 1:
             weight = weight * self.output_mask
         if only is not None:
-            weight, bias = weight.chunk(self.outcomes)[only], bias.chunk(self.outcomes)[only]
+            weight = weight.chunk(self.outcomes)[only]
+            bias = bias.chunk(self.outcomes)[only]
         count = 3 * self.settings.bins - 1
         parameters = torch.addmm(bias, weight, hidden).view(-1, count + self.shifts, hidden.shape[1])
         if not self.shifts:

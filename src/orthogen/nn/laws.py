@@ -96,7 +96,8 @@ class ScaledLaw(BackboneLaw):
 
     def __init__(self, shape: Shape, encoder: EncoderFactory, backbone: BackboneFactory) -> None:
         super().__init__(shape, encoder, backbone)
-        outcomes, width = shape.outcomes, self.encoder.context_width
+        outcomes = shape.outcomes
+        width = self.encoder.context_width
         self.sizes = [outcomes, outcomes, outcomes**2 * (outcomes > 1), width]
         self.head = zero_linear(width, sum(self.sizes[:-1]))
         self.waves = Waves(shape, self.encoder.frequencies)
@@ -164,7 +165,8 @@ class BernoulliLaw(Law):
         return self.linear(summary) + self.head(context)
 
     def start(self, train: Examples, validation: Examples) -> None:
-        risk, share = train.y.mean(1), (train.weight / train.weight.sum())[:, None]
+        risk = train.y.mean(1)
+        share = (train.weight / train.weight.sum())[:, None]
         self.linear.fit_convex(
             train.x,
             lambda logit: binary_cross_entropy_with_logits(logit, risk, share, reduction="sum"),
@@ -174,14 +176,16 @@ class BernoulliLaw(Law):
     def score(self, view: Tensor, y: Tensor, floor: Tensor | None = None) -> Tensor:
         # Each class is floored on its own, which keeps the score linear in y.
         logsigmoid = torch.nn.functional.logsigmoid
-        event, no_event = floored(logsigmoid(view), floor), floored(logsigmoid(-view), floor)
+        event = floored(logsigmoid(view), floor)
+        no_event = floored(logsigmoid(-view), floor)
         return y[..., 0] * event + (1 - y[..., 0]) * no_event
 
     def sample(self, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         return (torch.special.ndtr(noise) < view.sigmoid()[:, None]).float()
 
     def below(self, view: Tensor, y: Tensor) -> Tensor | None:
-        risk, y = view.sigmoid(), y[..., 0]
+        risk = view.sigmoid()
+        y = y[..., 0]
         return (y > 0) * (1 - risk) + (y > 1) * risk
 
     def pseudo_outcomes(self, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:

@@ -42,11 +42,14 @@ class FixedLinear(nn.Module):
         features that only add noise. Returns the residuals' covariance, (D, D).
         """
         share = (train.weight / train.weight.sum()).double()
-        x, y = train.x.double(), train.y.mean(1).double()
-        centre, level = share @ x, share @ y
+        x = train.x.double()
+        y = train.y.mean(1).double()
+        centre = share @ x
+        level = share @ y
         x -= centre
         weighted = (x * share[:, None]).T
-        gram, moment = weighted @ x, weighted @ (y - level)
+        gram = weighted @ x
+        moment = weighted @ (y - level)
 
         def solve(penalty: Tensor) -> Tensor:
             return torch.linalg.solve(gram + penalty.diag(), moment)

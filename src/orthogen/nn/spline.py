@@ -30,14 +30,17 @@ class Spline:
         signs = (edges[:, None] > edges[:-1]).to(parameters.dtype) * (2 * bound) - bound
         self.knots = signs @ sizes.softmax(2)
         self.slopes = pad(slopes, (0, 0, 1, 1))
-        self.bound, self.bins = bound, bins
+        self.bound = bound
+        self.bins = bins
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The image of x, and the log of the derivative there."""
         inside = x.clamp(-self.bound, self.bound)
         x0, y0, width, height, d0, d1 = self._bin(inside, axis=0)
-        slope, z = height / width, (inside - x0) / width
-        bend, between = d0 + d1 - 2 * slope, z - z * z
+        slope = height / width
+        z = (inside - x0) / width
+        bend = d0 + d1 - 2 * slope
+        between = z - z * z
         denominator = torch.addcmul(slope, bend, between)
         y = y0 + height * (slope * z * z + d0 * between) / denominator
         derivative = torch.lerp(d0, d1, z) - bend * between
@@ -47,9 +50,12 @@ class Spline:
     def inverse(self, y: Tensor) -> Tensor:
         inside = y.clamp(-self.bound, self.bound)
         x0, y0, width, height, d0, d1 = self._bin(inside, axis=1)
-        slope, rise = height / width, inside - y0
+        slope = height / width
+        rise = inside - y0
         bend = rise * (d0 + d1 - 2 * slope)
-        a, b, c = height * (slope - d0) + bend, height * d0 - bend, slope * rise
+        a = height * (slope - d0) + bend
+        b = height * d0 - bend
+        c = slope * rise
         z = 2 * c / (b + (b * b + 4 * a * c).clamp(min=0).sqrt())
         return x0 + z * width + (y - inside)
 

@@ -16,7 +16,8 @@ def plot_horizons(cells: pd.DataFrame, title: str, label: str, log: bool) -> Fig
         ]
         for (source, learner), line in shown.groupby(["source", "learner"], sort=False):
             style = {"tuned": "o-", "paper": "x:"}.get(str(source), "--")
-            colour, name = COLOURS.get(str(learner), "black"), f"{learner} {source}".strip()
+            colour = COLOURS.get(str(learner), "black")
+            name = f"{learner} {source}".strip()
             axes.plot(line["tau"], line["mean"], style, color=colour, label=name, markersize=4)
         axes.set(title=f"{title}, {backbone}", xlabel="tau", xticks=cells["tau"].unique())
         if log and len(shown):

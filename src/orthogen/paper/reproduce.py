@@ -59,12 +59,14 @@ def pending(sweep: Sweep, folder: Path) -> list[Job]:
 
 
 def run_grid(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
-    folder, todo = options.results / "tables", []
+    folder = options.results / "tables"
+    todo = []
     for recipe in options.recipes:
         for table, dataset in datasets.items():
             if taus := [tau for tau in HORIZONS[table] if tau in options.taus]:
                 sweep = Sweep(recipe, dataset, taus, options.seeds, options.backbones)
-                left, size = pending(sweep, folder), len(taus) * len(options.seeds) * len(options.backbones)
+                left = pending(sweep, folder)
+                size = len(taus) * len(options.seeds) * len(options.backbones)
                 print(f"Table {table}, {dataset}, {recipe}: {len(left)} of {size} replicates left to run.")
                 if left:
                     todo.append((sweep, len(left)))
@@ -85,7 +87,8 @@ def runtime_sweeps(options: argparse.Namespace, datasets: Sequence[str]) -> list
 
 def run_runtime(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
     """One job at a time and with the cache off. Jobs already timed on this hardware are skipped."""
-    folder, succeeded = options.results / "runtime", True
+    folder = options.results / "runtime"
+    succeeded = True
     with torch_threads(1):
         machine = hardware(choose_device())
     timed = {row["key"] for row in read_results(folder) if row["hardware"] == machine}
@@ -140,7 +143,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options, succeeded = parse(arguments), True
+    options = parse(arguments)
+    succeeded = True
     try:
         if options.action == "pack":
             return pack_rows(options.results)

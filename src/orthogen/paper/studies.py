@@ -56,7 +56,8 @@ def by_learner(frame: pd.DataFrame, keys: list[str], value: str = "ratio") -> pd
 
 def headline_table(rows: Sequence[Result]) -> str:
     """OrthoGen's mean score over the floor's or the baseline's, at tau = 1, 3 and 5."""
-    frame, lines = long_scores(rows).query("learner == 'orthogen' and tau in (1, 3, 5)"), []
+    frame = long_scores(rows).query("learner == 'orthogen' and tau in (1, 3, 5)")
+    lines = []
     datasets = {"synthetic": "floor", "physionet_semi": "floor", "physionet_real": "linear baseline"}
     for dataset, reference in datasets.items():
         for backbone in ("nf", "dm"):
@@ -78,7 +79,8 @@ def headline_table(rows: Sequence[Result]) -> str:
 
 
 def corruption(rows: Sequence[Result], figure: Figure) -> str:
-    table, axes = by_learner(long_scores(rows), ["corrupt", "backbone"]), figure.subplots()
+    table = by_learner(long_scores(rows), ["corrupt", "backbone"])
+    axes = figure.subplots()
     scores = table.drop(columns="seeds")
     for k, name in enumerate(scores):
         axes.bar(
@@ -99,9 +101,11 @@ def corruption(rows: Sequence[Result], figure: Figure) -> str:
 
 
 def bias(rows: Sequence[Result], figure: Figure) -> str:
-    row, axes = rows[0], figure.subplots()
+    row = rows[0]
+    axes = figure.subplots()
     for name, values in row["bias"].items():
-        sizes, errors = [abs(value) for value in values], [2 * se for se in row["standard_error"][name]]
+        sizes = [abs(value) for value in values]
+        errors = [2 * se for se in row["standard_error"][name]]
         axes.errorbar(row["factors"], sizes, errors, fmt="o-", color=COLOURS.get(name), label=name)
     axes.set(xscale="log", yscale="log", xlabel="size of both nuisance errors", ylabel="bias of the risk")
     axes.set_xticks(row["factors"], map(str, row["factors"]))
@@ -110,7 +114,8 @@ def bias(rows: Sequence[Result], figure: Figure) -> str:
 
 
 def patients(rows: Sequence[Result], figure: Figure) -> str:
-    table, axes = by_learner(long_scores(rows), ["patients"]), figure.subplots()
+    table = by_learner(long_scores(rows), ["patients"])
+    axes = figure.subplots()
     for name in table.drop(columns="seeds"):
         axes.plot(table.index, table[name] - 1, "o-", color=COLOURS[name], label=name)
     axes.set(

@@ -86,20 +86,19 @@ def paired_differences(table: int, taus: Sequence[int], rows: Sequence[Result]) 
 def write_score_tables(
     folder: Path, table: int, dataset: str, taus: Sequence[int], rows: Sequence[Result]
 ) -> None:
-    frame, lines = cell_frame(table, taus, rows), []
+    frame = cell_frame(table, taus, rows)
+    lines = []
     for (source, backbone, learner), cells in frame.groupby(["source", "backbone", "learner"], sort=False):
         digits = (2 if source == "published" else 4) if table == 3 else 3
         lines.append(
             [backbone, learner, source, *(cell_text(c.mean, c.sd, c.n, digits) for c in cells.itertuples())]
         )
-    cohort = OPEN_COHORT * dataset.startswith("physionet")
+    cohort = OPEN_COHORT if dataset.startswith("physionet") else ""
     caption = (
         f"Table {table} ({dataset}). {CAPTIONS[table]}{cohort}. Mean ± SD (replicates); lower is better."
     )
-    header, more = (
-        ["backbone", "learner", "source", *(f"tau={tau}" for tau in taus)],
-        paired_differences(table, taus, rows),
-    )
+    header = ["backbone", "learner", "source", *(f"tau={tau}" for tau in taus)]
+    more = paired_differences(table, taus, rows)
     write_formats(folder / f"table{table}", caption, header, lines, frame.assign(dataset=dataset), more)
     label = {2: "squared Wasserstein cost", 3: "squared Wasserstein cost (x 1e-2)", 4: "CRPS"}[table]
     plot_horizons(frame, dataset, label, log=table != 4).savefig(folder / f"table{table}.png", dpi=110)

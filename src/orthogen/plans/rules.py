@@ -116,10 +116,12 @@ class Rule:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and fold(node.func.id) == "missing":
             return self._missing(node)
         if isinstance(node, ast.BoolOp):
-            tests, any_of = [self._test(value) for value in node.values], isinstance(node.op, ast.Or)
+            tests = [self._test(value) for value in node.values]
+            any_of = isinstance(node.op, ast.Or)
         elif isinstance(node, ast.Compare):
             pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
-            tests, any_of = [self._comparison(*pair) for pair in pairs], False
+            tests = [self._comparison(*pair) for pair in pairs]
+            any_of = False
         else:
             return self._comparison(node, ast.NotEq(), ast.Constant(0))
         join = torch.maximum if any_of else torch.minimum
@@ -139,22 +141,22 @@ class Rule:
     def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
         if type(sign) not in COMPARISONS:
             raise InputError("it may compare only with <, <=, >, >=, == and !=.")
-        name, compare = self._column(left), COMPARISONS[type(sign)]
+        name = self._column(left)
+        compare = COMPARISONS[type(sign)]
         levels = self.levels[name] if name else None
         if name is None or levels is None:
             return compared(compare, self._number(left), self._number(right))
-        keys, key = [label_key(level) for level in levels], label_key(self._word(right))
+        keys = [label_key(level) for level in levels]
+        key = label_key(self._word(right))
         if not isinstance(sign, ast.Eq | ast.NotEq) or key not in keys:
             raise InputError(f"'{name}' can only be == or != one of its levels: {', '.join(levels)}.")
         return compared(compare, self._values(name), constant(keys.index(key)))
 
     def _number(self, node: ast.expr) -> Term:
         if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
-            apply, first, second = (
-                ARITHMETIC[type(node.op)],
-                self._number(node.left),
-                self._number(node.right),
-            )
+            apply = ARITHMETIC[type(node.op)]
+            first = self._number(node.left)
+            second = self._number(node.right)
             return lambda cohort: apply(first(cohort), second(cohort))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))

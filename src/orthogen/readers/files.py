@@ -61,7 +61,9 @@ def read_csv(path: Path, text: str, columns: Sequence[str]) -> pd.DataFrame:
         islice(file, start + 1, None), delimiter=separator, skipinitialspace=True, strict=True
     )
     width = max(i for i, name in enumerate(header) if name.strip()) + 1
-    rows, lines, names = [], [], [header[i] for i in kept]
+    rows = []
+    lines = []
+    names = [header[i] for i in kept]
     for row in reader:
         line = start + 1 + reader.line_num
         if not "".join(row).strip() or row == header:

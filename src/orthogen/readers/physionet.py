@@ -92,12 +92,14 @@ def to_stays(rows: pd.DataFrame) -> Stays:
     """Hourly means of plausible values, for stays with a gender and enough pressures."""
     records, stay = np.unique(rows["record"], return_inverse=True)
     parameter = rows["parameter"].astype(str).replace(SYNONYMS).astype("category")
-    value, cell = rows["value"].to_numpy(), stay * HOURS + rows["hour"].to_numpy()
+    value = rows["value"].to_numpy()
+    cell = stay * HOURS + rows["hour"].to_numpy()
 
     def hourly(name: str, low: float, high: float) -> np.ndarray:
         kept = (parameter == name).to_numpy() & (low <= value) & (value <= high)
         size = len(records) * HOURS
-        total, count = np.bincount(cell[kept], value[kept], size), np.bincount(cell[kept], None, size)
+        total = np.bincount(cell[kept], value[kept], size)
+        count = np.bincount(cell[kept], None, size)
         return (total / np.where(count, count, np.nan)).reshape(-1, HOURS)
 
     measured = np.stack([hourly(name, *limits) for name, limits in RANGES.items()], -1)
@@ -105,7 +107,8 @@ def to_stays(rows: pd.DataFrame) -> Stays:
     hours = np.arange(HOURS)
     latest = np.maximum.accumulate(np.where(charted, hours, -np.inf), axis=1)
     ventilated = (hours - latest <= VENTILATION_MEMORY).astype(float)
-    age, male = hourly("Age", 0, np.inf)[:, 0], hourly("Gender", 0, 1)[:, 0]
+    age = hourly("Age", 0, np.inf)[:, 0]
+    male = hourly("Gender", 0, 1)[:, 0]
     stays = Stays(measured[..., :-1], measured[..., -1], ventilated, age, male)
     return stays.select(~np.isnan(male) & ((~np.isnan(stays.pressure)).sum(1) >= LEAST_PRESSURES))
 

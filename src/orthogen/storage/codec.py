@@ -29,7 +29,8 @@ def encode(value: Any, tensors: dict[str, Tensor]) -> Any:
 def decode(kind: Any, value: Any, tensors: dict[str, Tensor]) -> Any:
     """The file chooses no type: they all come from `kind`."""
     kind = getattr(kind, "__value__", kind)
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if value is None:
         return None
     if origin in (typing.Union, types.UnionType):

@@ -40,7 +40,7 @@ class Clock:
         number = isinstance(time, Real) and not isinstance(time, bool) and math.isfinite(time)
         tick = (float(time) - self.start) / self.step if number else math.nan  # type: ignore[arg-type]
         if not number or abs(tick - round(tick)) > SLACK or tick < -SLACK:
-            counted = ", counted from each patient's entry" * self.dated
+            counted = ", counted from each patient's entry" if self.dated else ""
             raise InputError(
                 f"{argument}={time!r} is not one of the study's times "
                 f"({self.time(0)}, {self.time(1)}, {self.time(2)}, ...{counted})."
@@ -115,7 +115,8 @@ def read_times(
             "Count those from each patient's entry yourself, and leave entry out."
         )
     else:
-        times, slack = as_numbers(cells, roles.decimal), SLACK
+        times = as_numbers(cells, roles.decimal)
+        slack = SLACK
         if clock is None:
             step = infer_step(cells, times, patient) if roles.step is None else stated_step(cells, roles.step)
             clock = Clock(float(np.nanmin(times)), step)

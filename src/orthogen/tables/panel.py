@@ -66,16 +66,7 @@ class Panel:
         InputError: Listing every problem that was found.
 
     Example:
-        >>> og.Panel(
-        ...     table,
-        ...     id="patient",
-        ...     time="hour",
-        ...     treatment="drug",
-        ...     outcome="y",
-        ...     covariates=["severity"],
-        ...     static=["frail"],
-        ...     after_treatment=[],
-        ... )
+        >>> og.Panel(table, id="patient", time="hour", treatment="drug", outcome="y", after_treatment=[])
         Panel(1500 patients, 7500 rows)
     """
 

@@ -124,7 +124,7 @@ def read_levels(cells: pd.Series, roles: Roles) -> tuple[Array, list[str]]:
     limit = MAX_TREATMENT_LEVELS if treatment else MAX_CATEGORY_LEVELS
     if len(labels) > limit:
         dose = treatment and not read_numbers(cells, ".")[1].all()
-        cause = ", so it looks like a continuous dose, which OrthoGen does not model" * dose
+        cause = ", so it looks like a continuous dose, which OrthoGen does not model" if dose else ""
         raise InputError(
             f"Column '{cells.name}' has {len(labels)} different values, such as '{labels[0]}'{cause}. "
             f"Group them into at most {limit} levels."

@@ -76,14 +76,16 @@ class StopAtBest(Callback):
         self.best: dict[str, Tensor] = {}
         self.best_loss = math.inf
         self.stale = 0
-        self.judged_training = False
+        self.judged_at = -1  # updates
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epoch = trainer.current_epoch + 1
         if epoch <= self.warmup and epoch != trainer.max_epochs:
             return
+        if trainer.global_step == self.judged_at:  # Lightning validates once more when it resumes
+            return
+        self.judged_at = trainer.global_step
         loss = float(trainer.callback_metrics[VALIDATION_LOSS])
-        self.judged_training |= not trainer.sanity_checking
         self.stale += 1
         if loss < self.best_loss - self.min_delta:
             self.best = {name: value.clone() for name, value in pl_module.state_dict().items()}
@@ -96,11 +98,11 @@ class StopAtBest(Callback):
         trainer.should_stop |= self.stale >= self.patience
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.judged_training:  # otherwise the starting weights would win unopposed
+        if self.judged_at > 0:  # otherwise the starting weights would win unopposed
             pl_module.load_state_dict(self.best)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("best", "best_loss", "stale", "judged_training")}
+        return {name: getattr(self, name) for name in ("best", "best_loss", "stale", "judged_at")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)

@@ -13,7 +13,8 @@ from orthogen.training.runtime import Epoch
 @contextmanager
 def show_progress(enabled: bool = True, after: float = 0.0) -> Iterator[Callable[[Epoch], None]]:
     """Yields a listener for epochs, which stays silent for the first `after` seconds."""
-    console, start = Console(stderr=True, highlight=False, markup=False), time.monotonic()
+    console = Console(stderr=True, highlight=False, markup=False)
+    start = time.monotonic()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True)
     task = bar.add_task("")

@@ -21,6 +21,7 @@ from orthogen.learning.settings import PARTS, Corruption, Part, Settings
 from orthogen.learning.weights import named, renamed
 from orthogen.nn.backbone import BackboneFactory
 from orthogen.nn.transformer import TransformerSettings
+from orthogen.system.files import digest
 from orthogen.training.runtime import Runtime
 from orthogen.training.settings import SYNONYMS, TrainerSettings
 
@@ -54,8 +55,7 @@ class Job:
         nodes = {key: plain(config[key], key) for key in ("dataset", "backbone", "encoder")}
         nodes["encoder"].setdefault(TARGET, describe(TransformerSettings)[TARGET])
         description = {key: described(node, key) for key, node in nodes.items()}
-        # The data's fingerprint stands for the file, and a path would leak into shared results.
-        description["dataset"] = {name: x for name, x in description["dataset"].items() if name != "path"}
+        description["dataset"] = without_path(description["dataset"])
         sections = {key: typed(kind, plain(config[key], key), key) for key, kind in SECTIONS.items()}
         description |= {key: asdict(section) for key, section in sections.items()}
         parts = {}
@@ -128,6 +128,12 @@ class Job:
             corruption=self.corruption,
             runtime=runtime,
         )
+
+
+def without_path(dataset: Description) -> Description:
+    """A path would leak into shared results. A built-in data set's fingerprint stands for its file."""
+    rest = {name: value for name, value in dataset.items() if name != "path"}
+    return rest if is_built_in(dataset) or "path" not in dataset else rest | {"path": digest(dataset["path"])}
 
 
 def part_of(node: Description, key: str, common_encoder: Description) -> tuple[Part, Description]:

@@ -94,6 +94,10 @@ def build(node: Mapping[str, Any], key: str, **arguments: Any) -> Any:
 
 def described(node: Description, key: str) -> Description:
     """With a digest of the code of a user's own class, so that an edit to it leaves no stale result."""
+    node = {
+        name: described(value, f"{key}.{name}") if isinstance(value, dict) and TARGET in value else value
+        for name, value in node.items()
+    }
     module = target_of(node, key).__module__
     if is_built_in(node) or module.partition(".")[0] in DEPENDENCIES:
         return node

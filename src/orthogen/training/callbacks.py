@@ -36,7 +36,7 @@ class MovingAverage(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.weights = [weight.detach() for weight in pl_module.parameters()]
         start = self.average or self.weights
-        self.average = [value.to(pl_module.device, copy=True) for value in start]
+        self.average = [value.to(pl_module.device).clone() for value in start]
 
     def on_train_batch_end(self, trainer: Trainer, *arguments: Any) -> None:
         if trainer.global_step > self.updates:  # not while gradients only accumulate

@@ -134,6 +134,10 @@ def test_a_score_depends_on_the_seed_alone(tmp_path, recipe):
         (["+learner.orthogen.cap=3"], "unexpected keyword argument 'cap'"),
         (["+logger.colour=red"], "unexpected keyword argument 'colour'"),
         (["logger=[csv,wandb]"], "one logger"),
+        (
+            ["cache=false", "+callbacks.stop={_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:x}"],
+            "metric `x`",
+        ),
         (["dataset=5"], "dataset/5"),
         (["dataset.plan=[1,0,1]"], "plan has 3 steps, and tau is 2"),
         (["dataset.plan=[1,2]"], "plan must list"),

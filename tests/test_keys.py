@@ -3,7 +3,6 @@
 import dataclasses
 import importlib
 import json
-import sys
 import typing
 from copy import deepcopy
 
@@ -87,8 +86,6 @@ def test_how_uneven_weights_are_handled_changes_only_their_learners_scores(tmp_p
 
 
 def test_a_code_digest_follows_imports_and_ignores_files_and_comments(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
     def digest(**modules):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
         folder.mkdir()
@@ -98,8 +95,6 @@ def test_a_code_digest_follows_imports_and_ignores_files_and_comments(tmp_path, 
             patch.syspath_prepend(folder)
             importlib.invalidate_caches()
             found = code_digest(["own_start"])
-        for name in modules:
-            del sys.modules[name]
         return found
 
     start = "def f():\n    return g()\n"
@@ -107,6 +102,8 @@ def test_a_code_digest_follows_imports_and_ignores_files_and_comments(tmp_path, 
     split = f"from own_helper import g\n{start}"
     assert digest(own_start=split, own_helper='def g():\n    """One."""\n    return 1  # always\n') == whole
     assert digest(own_start=split, own_helper="def g():\n    return 2\n") != whole
+    lazy = "def f():\n    from own_helper import g\n    return g\n"
+    assert digest(own_start=lazy, own_helper="g = 1") != digest(own_start=lazy, own_helper="g = 2")
 
 
 def test_results_of_format_1_open_whole_and_say_what_was_really_run(tmp_path):

@@ -160,3 +160,31 @@ def test_a_recipes_table_7_values_yield_to_the_command_line():
     job = Job.composed(["recipe=paper", "backbone=dm", "encoder=gru", "trainer.learning_rate=0.5"])
     assert (job.settings.trainer.learning_rate, job.settings.method.draws) == (0.5, 64)
     assert job.names["encoder"] == "gru" and job.settings.encoder.layers == 1
+
+
+def test_a_checkpoint_of_weights_alone_is_not_resumed_from(tmp_path):
+    options = [
+        "learner=pi",
+        "cache=false",
+        "callbacks=checkpoint",
+        "+callbacks.checkpoint.save_weights_only=true",
+    ]
+    assert run(tmp_path, *options)["scores"] == run(tmp_path, *options)["scores"]
+
+
+def test_a_run_says_when_it_kept_the_starting_weights(tmp_path, capsys):
+    run(tmp_path, "learner=pi", "cache=false", "trainer.min_delta=100")
+    assert capsys.readouterr().err.count("kept its start") == 4 and set(curves(tmp_path)["best"]) == {0}
+
+
+def test_built_in_rows_stand_only_beside_the_same_process(tmp_path):
+    run(tmp_path, "learner=pi", "dataset.confounding=2")
+    command("table", tmp_path)
+    assert pd.read_csv(tmp_path / "table.csv")["learner"].tolist() == ["pi"]
+
+
+def test_a_run_whose_data_set_has_changed_is_not_given_other_patients(tmp_path, monkeypatch):
+    run(tmp_path, "learner=pi")
+    monkeypatch.setattr("orthogen.benchmarks.synthetic.AUTOREGRESSION", 0.3 * torch.eye(3).numpy())
+    with pytest.raises(InputError, match="no longer gives the run's patients"):
+        load_run(tmp_path).sample("pi", 1)

@@ -108,6 +108,8 @@ def test_a_whole_method_predicts_saves_and_loads(clinic_panel, clinic_table, new
     quick_estimator({"on": [1]}, learner=Constant(spread=0.5)).fit(clinic_panel).save(tmp_path)
     with pytest.raises(og.InputError, match=r"parts=\[Constant\]"):
         og.load(tmp_path)
+    with pytest.raises(og.InputError, match="other options"):
+        og.load(tmp_path, parts=[Constant(spread=3)])
     prediction = og.load(tmp_path, parts=[Constant]).predict(new_table, "on")
     followers = clinic_table["y"][clinic_table.groupby("patient")["drug"].shift() == 1]
     assert prediction.mean().mean() == pytest.approx(followers.mean(), abs=0.5)

@@ -296,3 +296,11 @@ def test_a_step_that_nobody_takes_is_refused():
     table = TABLE.assign(drug=TABLE["drug"].where(TABLE["hour"] == 0, 1))
     with pytest.raises(og.InputError, match="Nobody takes step 2 of plan 'off'"):
         Design.of(og.Panel(table, **ROLES), {"off": ["0", "0"]}, 0)
+
+
+def test_patients_whose_rows_all_lie_past_the_follow_up_change_nothing():
+    late = TABLE.assign(patient=TABLE["patient"] * 2 + 1, hour=TABLE["hour"] + 10)
+    table = TABLE.assign(patient=TABLE["patient"] * 2)
+    assert_same(pd.concat([table, late]), table, follow_up=3)
+    with pytest.raises(og.InputError, match="has 45, and a fit needs 50"):
+        Design.of(og.Panel(pd.concat([table.head(180), late]), **ROLES, follow_up=3), {"on": ["1"]}, 0)

@@ -98,7 +98,16 @@ def test_a_model_of_format_1_still_opens_and_gives_its_answers(tmp_path):
     assert model.average("on").estimate == pytest.approx(expected["average"])
 
 
-@pytest.mark.parametrize("name", ["model_1_binary_pi", "model_1_dates_whole_rule", "model_1_two_outcomes_dm"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model_1_binary_pi",
+        "model_1_dates_whole_rule",
+        "model_1_two_outcomes_dm",
+        "model_1_ragged",
+        "model_1_late_static",
+    ],
+)
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_every_kind_of_format_1_model_gives_the_answers_that_it_gave(name, saved_again, tmp_path):
     folder = ROOT / "tests" / "formats" / name
@@ -107,7 +116,9 @@ def test_every_kind_of_format_1_model_gives_the_answers_that_it_gave(name, saved
     if saved_again:
         model.save(tmp_path)
         model = og.load(tmp_path)
-    draws = model.predict(folder / "new.csv", "on", 3, at=1, whole_history=True).samples
+    draws = model.predict(
+        folder / "new.csv", "on", 3, at=1, whole_history=True, force="static" in name
+    ).samples
     assert draws == pytest.approx(np.array(expected["draws"]), abs=1e-3)
     for question, estimate, se in expected["stored"]:
         answer = model.average("on", **question)

@@ -175,3 +175,17 @@ def test_the_optimiser_gets_clipped_gradients(optimizer, clip, seen):
     momenta = []
     train_bias(100, Attachments(callbacks=[Witness()]), epochs=1, optimizer=optimizer, gradient_clip_val=clip)
     assert momenta == pytest.approx([-0.1 * seen], rel=1e-4)
+
+
+@pytest.mark.parametrize("ema", [0, 0.5])
+def test_a_callbacks_change_to_the_final_weights_stands(ema):
+    class Doubling(Callback):
+        def on_train_end(self, trainer, module):
+            module.network.encoder.bias.data *= 2
+
+    plain = train_bias(2.2, patience=2, ema=ema)[0]
+    assert train_bias(2.2, Attachments(callbacks=[Doubling()]), patience=2, ema=ema)[0] == 2 * plain
+
+
+def test_min_epochs_outlasts_both_the_patience_and_a_share_of_the_epochs():
+    assert train_bias(1, epochs=2, patience=1, min_epochs=6) == (1, 6)

@@ -165,8 +165,8 @@ class Estimator:
         """
         checked = self._checked
         design = checked[1] if checked and checked[0] is panel else self._request.design(panel)
-        with torch_threads(1), show_progress(self._progress, QUIET_SECONDS) as listen:
-            self._model = fit_study(self._request, panel, design, Runtime(self._device, listen))
+        with torch_threads(1), show_progress(Runtime(self._device), self._progress, QUIET_SECONDS) as runtime:
+            self._model = fit_study(self._request, panel, design, runtime)
         self._design = design
         self._checked = None
         self._recognised = None
@@ -443,6 +443,7 @@ def load(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[A
         folder: Where `Estimator.save` wrote it.
         device: `auto` takes a GPU when there is one.
         parts: Your own classes that it was fitted with: an encoder, a backbone or a whole method.
+            They are matched by name, so they must still compute what they did.
 
     Returns:
         A fitted `Estimator`, which gives the same draws as the one that was saved.

@@ -76,7 +76,19 @@ class Cohort:
         levels: int = 2,
         binary: bool = False,
     ) -> "Cohort":
-        """Packs tensors of (patients, steps, ...). `valid` says where a patient is at risk."""
+        """Packs N patients over T steps. Floats are float32, standardised and finite, also in a gap.
+
+        Args:
+            covariates: What is known before step t's treatment, (N, T, C).
+            past_outcomes: The latest outcome known by then, filled where it was not measured, (N, T, D).
+            treatments: The level given at step t, from 0, or -1 if it is unknown, (N, T), int64.
+            labels: The outcome that follows the treatment of step t - 1, (N, T, D).
+            valid: Whether the patient is at risk at step t: false after dropout and in a gap, (N, T).
+            observed: Whether `labels` holds a measured value, (N, T).
+            label_steps: The steps at which the study records the outcome at all, never step 0, (T,).
+            levels: The number of treatment levels.
+            binary: Whether the outcome is one 0/1 column, left unscaled.
+        """
         kept = valid | observed
         patient, step = kept.numpy().nonzero()
         return cls(

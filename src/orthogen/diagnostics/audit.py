@@ -49,6 +49,7 @@ class Audit:
             "patients for fitting": int((design.part == TRAIN).sum()),
             "patients for stopping": int((design.part == STOP).sum()),
             "patients for checking calibration": int((design.part == CHECK).sum()),
+            "other patients, whose rows are all past follow_up": len(panel.all_records.ids) - len(cohort),
             "rows": len(records.layout),
             "rows dropped: past follow_up": panel.rows_past_follow_up,
             "rows dropped: later than all but a few patients' last outcome": int((records.tick >= end).sum()),

@@ -1,11 +1,12 @@
 """Digests of source code that change with what it computes, and not with where it stands."""
 
 import ast
-import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
-from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 from orthogen.system.files import digest, file_digest
@@ -23,25 +24,34 @@ def code_digest(modules: Iterable[str]) -> str:
     packages = {name.partition(".")[0] for name in pending}
     statements: set[str] = set()
     seen: set[str] = set()
-    for name in pending:
-        import_module(name)
     while pending:
         name = pending.pop()
         if name in seen:
             continue
         seen.add(name)
         if path := source_file(name, packages):
-            code, imported = read_module(path, sys.modules[name].__package__ or "", file_digest(path))
+            package = name if path.stem == "__init__" else name.rpartition(".")[0]
+            code, imported = read_module(path, package, file_digest(path))
             statements.update(code)
             pending += imported
     return digest(sorted(statements))
 
 
 def source_file(module: str, packages: set[str]) -> Path | None:
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    package = module.partition(".")[0]
-    followed = package in packages or (package != PACKAGE and not file.startswith(LIBRARIES))
-    return Path(file) if followed and file.endswith(".py") else None
+    """Found without running it, since a function may import it only when it is called."""
+    package, *inner = module.split(".")
+    spec = None
+    with suppress(ValueError):  # a script has no spec
+        spec = find_spec(package)
+    if spec is None:
+        return None
+    if package not in packages and (package == PACKAGE or (spec.origin or "").startswith(LIBRARIES)):
+        return None
+    for name in inner:
+        spec = PathFinder.find_spec(name, list(spec.submodule_search_locations or []))
+        if spec is None:
+            return None
+    return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
 
 
 @cache

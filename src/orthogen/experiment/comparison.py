@@ -9,7 +9,15 @@ import pandas as pd
 
 from orthogen.errors import InputError
 from orthogen.experiment.formats import cell_text, markdown, write_formats
-from orthogen.experiment.keys import UNEVEN_WEIGHTS, bearing, first_defaults, has_unit_weights, without
+from orthogen.experiment.keys import (
+    CODE,
+    UNEVEN_WEIGHTS,
+    bearing,
+    first_defaults,
+    has_unit_weights,
+    settings_key,
+    without,
+)
 from orthogen.experiment.results import Result, read_results, read_rows
 from orthogen.experiment.rows import key_of
 from orthogen.learning.parts import TARGET, Description, class_name
@@ -43,10 +51,16 @@ def rows_under(folders: Iterable[Path]) -> list[Result]:
     return rows
 
 
+def problem_of(row: Result) -> str:
+    """Scores compare if this is the same. The number of patients may differ, and then gets a column."""
+    process = without(row["settings"]["dataset"], ("train", "validation", "test"))
+    return settings_key({"dataset": process}, row["data"], row["tau"], row["metric"])
+
+
 def like(rows: Sequence[Result], built_in: Sequence[Result]) -> list[Result]:
     """The built-in rows on the same data and horizons, with the same backbones, recipes and seeds if any."""
-    problems = {(row["dataset"], row["data"], row["tau"], row["metric"]) for row in rows}
-    chosen = [row for row in built_in if (row["dataset"], row["data"], row["tau"], row["metric"]) in problems]
+    problems = set(map(problem_of, rows))
+    chosen = [row for row in built_in if problem_of(row) in problems]
     backbones = {row["backbone"] for row in rows}
     chosen = [row for row in chosen if row["backbone"] in backbones] or chosen
     recipes = {row["recipe"] for row in rows}
@@ -66,6 +80,8 @@ def flat_settings(name: str, section: Description) -> dict[str, str]:
     for field, value in (defaults | section).items():
         if field == TARGET:
             flat[f"{name}.class"] = value.rpartition(".")[2]
+        elif field == CODE:
+            flat[f"{name}.code"] = value[:6]
         elif isinstance(value, dict):
             flat |= flat_settings(f"{name}.{field}", value)
         elif field != "_partial_" and value is not None:
@@ -119,6 +135,8 @@ def compare(lines: list[dict[str, Any]], shown: Sequence[str] = ()) -> tuple[pd.
     table = latest.drop_duplicates(["source", "identity", "label", "data"], keep="last").sort_index()
     table = table.fillna({key: "" for key in table if key not in FIGURES})
     keys = list(dict.fromkeys([*varied_keys(table), *shown, "learner"]))
+    if any(key.endswith(".code") for key in keys):
+        table = table.sort_values("finished", kind="stable")  # so that the current code comes last
     if table["source"].nunique() > 1:
         keys.append("source")
     summary = table.groupby(keys, sort=False).agg(

@@ -39,7 +39,7 @@ def run_replicate(
     nuisances = Nuisances(job.problem(benchmark, replace(runtime, remember=remember)))
     predictors = {method.name: method.predictor(nuisances, plan) for method in job.methods}
     fitted = time.perf_counter()
-    save_run(folder, job, predictors)
+    save_run(folder, job, benchmark, predictors)
 
     samples = {name: scorer.sample(predictor) for name, predictor in predictors.items()}
     figures = {

@@ -25,7 +25,7 @@ from orthogen.learning import METHOD_VERSION
 from orthogen.system.files import require_writable, write_text
 from orthogen.training.devices import choose_device, torch_threads
 from orthogen.training.progress import show_progress
-from orthogen.training.runtime import Epoch, Runtime
+from orthogen.training.runtime import Runtime
 
 TASKS: dict[str, Callable[[Job, Benchmark, Runtime, Path, bool], Measured]] = {
     "replicate": run_replicate,
@@ -125,14 +125,10 @@ def measure(
     job: Job, benchmark: Benchmark, config: DictConfig, folder: Path, device: torch.device, in_sweep: bool
 ) -> Measured:
     work = [job.dataset.fingerprint(), engine_digest(), config.task]
-    with Tracking(job, config, folder, work) as tracking, show_progress(enabled=not in_sweep) as show:
-
-        def on_epoch(epoch: Epoch) -> None:
-            show(epoch)
-            tracking.on_epoch(epoch)
-
-        runtime = Runtime(device, on_epoch, attach=tracking.attach)
-        measured = TASKS[config.task](job, benchmark, runtime, folder, config.cache)
+    with Tracking(job, config, folder, work) as tracking:
+        tracked = Runtime(device, tracking.on_epoch, attach=tracking.attach)
+        with show_progress(tracked, enabled=not in_sweep) as runtime:
+            measured = TASKS[config.task](job, benchmark, runtime, folder, config.cache)
         summary = {f"score/{name}": score for name, score in measured["scores"].items()}
         references = {"floor": measured.get("floor"), "baseline": measured.get("baseline")}
         tracking.log_scores(summary | {name: value for name, value in references.items() if value})

@@ -30,7 +30,14 @@ RUN_MODEL_FORMAT = 1
 MODEL_FILE = "model.safetensors"
 
 
-def save_run(folder: Path, job: Job, predictors: Mapping[str, Predictor]) -> None:
+def moments(benchmark: Benchmark) -> list[float]:
+    """A few numbers by which to know the same patients again, whatever a machine's rounding."""
+    cohorts = (benchmark.train, benchmark.validation, benchmark.test)
+    parts = (part for cohort in cohorts for part in (cohort.features(), cohort.labels, cohort.treatments))
+    return [float(part.double().abs().sum()) for part in parts]
+
+
+def save_run(folder: Path, job: Job, benchmark: Benchmark, predictors: Mapping[str, Predictor]) -> None:
     dataset = describe(job.dataset)
     dataset.pop("path", None)
     header = {
@@ -38,6 +45,7 @@ def save_run(folder: Path, job: Job, predictors: Mapping[str, Predictor]) -> Non
         "dataset": dataset,
         "tau": job.tau,
         "seed": job.seed,
+        "patients": moments(benchmark),
         "shape": asdict(next(iter(predictors.values())).shape),
         "recipe": describe_recipe(job.settings, job.backbone),
         "methods": [describe_method(predictor.method) for predictor in predictors.values()],
@@ -60,17 +68,26 @@ class Run:
         dataset: The data set, with the run's settings.
         tau: The length of its plan.
         seed: Its replicate.
+        patients: The `moments` of its patients.
     """
 
     predictors: dict[str, Predictor]
     dataset: Dataset | Absent
     tau: int
     seed: int
+    patients: list[float]
 
     @cached_property
     def benchmark(self) -> Benchmark:
         """The run's patients, plan, origin and oracle, built again."""
-        return self.dataset() if isinstance(self.dataset, Absent) else self.dataset.build(self.tau, self.seed)
+        if isinstance(self.dataset, Absent):
+            self.dataset()
+        benchmark = self.dataset.build(self.tau, self.seed)
+        if not np.allclose(moments(benchmark), self.patients, rtol=1e-6):
+            raise InputError(
+                "The data set no longer gives the run's patients: its code or its files have changed."
+            )
+        return benchmark
 
     def sample(
         self, learner: str, draws: int, cohort: Cohort | None = None, origin: int | None = None, seed: int = 0
@@ -128,4 +145,4 @@ def load_run(folder: str | PathLike[str], device: str = "auto", *, parts: Sequen
         state = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
         network = restored(partial(method.blank, blueprint), state, choose_device(device))
         predictors[method.name] = Predictor(method, network, blueprint.shape)
-    return Run(predictors, build(header["dataset"]), header["tau"], header["seed"])
+    return Run(predictors, build(header["dataset"]), header["tau"], header["seed"], header["patients"])

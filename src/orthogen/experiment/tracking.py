@@ -76,7 +76,8 @@ class Tracking:
     def attach(self, task: Task) -> Attachments:
         logger = self._logger(task.title)
         callbacks = self._callbacks(task)
-        folders = [Path(x.dirpath) for x in callbacks if isinstance(x, ModelCheckpoint) and x.dirpath]
+        savers = [x for x in callbacks if isinstance(x, ModelCheckpoint) and not x.save_weights_only]
+        folders = [Path(saver.dirpath) for saver in savers if saver.dirpath]
         saved = [path for folder in folders for path in folder.glob("*.ckpt")]
         latest = max(saved, key=lambda path: path.stat().st_mtime_ns, default=None)
         return Attachments([] if logger is None else [logger], callbacks, latest)
@@ -110,7 +111,9 @@ class Tracking:
                 raise InputError(f"{key} must be a subclass of pytorch_lightning.Callback.")
             arguments = {}
             if issubclass(kind, ModelCheckpoint):
-                work = digest([self.work, self.job.key, task.title, self.job.method_key(task.method)])
+                work = digest(
+                    [self.work, name, node, self.job.key, task.title, self.job.method_key(task.method)]
+                )
                 parent = Path(node.get("dirpath") or self.folder / "checkpoints")
                 arguments["dirpath"] = parent / f"{folder_name(task.title)}-{work[:8]}"
             built.append(build(node, key, **arguments))

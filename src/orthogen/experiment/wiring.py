@@ -68,8 +68,9 @@ def target_of(node: Mapping[str, Any], key: str) -> Any:
     try:
         return found[0] if found else get_object(node[TARGET])
     except (ImportError, ValueError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"{key} cannot be imported. Is its file on PYTHONPATH? {cause}") from error
+        cause = error.__cause__ or error
+        hint = " Is its file on PYTHONPATH?" if isinstance(cause, ModuleNotFoundError) else ""
+        raise InputError(f"{key}: {node[TARGET]} cannot be imported ({cause!r}).{hint}") from error
 
 
 def build(node: Mapping[str, Any], key: str, **arguments: Any) -> Any:

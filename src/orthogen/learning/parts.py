@@ -74,15 +74,29 @@ class Absent:
         )
 
 
+def agrees(part: object, description: Description) -> bool:
+    """Whether the options that a part comes with are those that were saved."""
+    stated = json.loads(json.dumps(describe(part)))
+    return all(
+        description.get(name) == value for name, value in stated.items() if name not in (TARGET, UNSAVED)
+    )
+
+
 def rebuild(description: Description, built_in: Iterable[Any], own: Iterable[Any] = ()) -> Any:
     """The part that a description names, from among those given. It imports nothing.
 
     A class or a partial gets the described options. An instance is kept as it is.
     """
     candidates = built_in if is_built_in(description) else own
-    found = next((part for part in candidates if class_of(part).__name__ == class_name(description)), None)
-    if found is None:
+    namesakes = [part for part in candidates if class_of(part).__name__ == class_name(description)]
+    if not namesakes:
         return Absent(description)
+    found = next((part for part in namesakes if agrees(part, description)), None)
+    if found is None:
+        saved = {name: value for name, value in description.items() if name not in (TARGET, UNSAVED)}
+        raise InputError(
+            f"The model was fitted with {class_name(description)} and {saved}, and parts= has other options."
+        )
     if not isinstance(found, partial) and not hasattr(found, "__qualname__"):
         return found
     options = {name: value for name, value in description.items() if name not in (TARGET, UNSAVED)}

@@ -48,7 +48,10 @@ def restored(blank: Callable[[], Network], state: State, device: torch.device) -
 
 
 def state_of(network: nn.Module) -> State:
-    return {name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in network.state_dict().items()}
+    return {
+        name: value.cpu().clone(memory_format=torch.contiguous_format)
+        for name, value in network.state_dict().items()
+    }
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,13 @@ def read_times(
             clock = Clock(float(np.nanmin(times)), step)
         position = (times - clock.start) / clock.step
         grid = f"{clock.time(0)}, {clock.time(1)}, {clock.time(2)}, ..."
-    off = ~(np.abs(position - position.round()) <= slack) | (position < -slack)
+        if (early := position < -slack).any():
+            first = int(early.argmax())
+            raise InputError(
+                f"Time '{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, comes before "
+                f"the study's first, {clock.time(0)}. Drop such rows, or count time as the study did."
+            )
+    off = ~(np.abs(position - position.round()) <= slack)
     if off.any():
         first = int(off.argmax())
         raise InputError(

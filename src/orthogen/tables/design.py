@@ -23,6 +23,11 @@ TRAIN, STOP, CHECK = range(3)
 STOP_SHARE = 0.12
 CHECK_SHARE = 0.10
 LEAST_TAKERS = 20
+DIFFERS = (
+    "panel= or --study must be the data that the model was fitted to, and this one differs in its "
+    "patients, values or columns' roles. For an answer about other patients, such as a subgroup, "
+    "fit a model to them."
+)
 
 
 def split_patients(patients: int, seed: int) -> Tensor:
@@ -83,25 +88,20 @@ class Design:
     ) -> "Design":
         """The design of a fitted model, from the panel with the `stored` fingerprint. Others are refused."""
         require_panel(panel)
-        differs = InputError(
-            "panel= or --study must be the data that the model was fitted to, and this one differs in its "
-            "patients, values or columns' roles. For an answer about other patients, such as a subgroup, "
-            "fit a model to them."
-        )
-        records = panel.records
+        is_old = stored.startswith(OF_GRIDS)
+        differs = InputError(DIFFERS)
+        records = panel.all_records if is_old else panel.records
         text = {encoding.roles.treatment, *encoding.text_columns}
         if panel.roles.parts != encoding.roles.parts or set(records.labels) != text:
             raise differs
         timing = encoding.timing
         if records.clock.time(1) != timing.clock.time(1) or panel.timing.final != timing.final:
             raise differs
-        timeline = encoding.timeline(records)
-        cohort = encoding.encode(timeline)
-        is_old = stored.startswith(OF_GRIDS)
-        if stored != (grid_fingerprint(cohort, timeline, encoding) if is_old else fingerprint(cohort)):
+        cohort = encoding.encode(encoding.timeline(records))
+        if stored != (grid_fingerprint(records, encoding) if is_old else fingerprint(cohort)):
             raise differs
         plans = {name: study_plan(name, stages, cohort, encoding) for name, stages in written.items()}
-        return cls(encoding, cohort, split_patients(len(panel), seed), plans)
+        return cls(encoding, cohort, split_patients(len(cohort), seed), plans)
 
     def rows_of(self, part: int) -> Tensor:
         """A mask of the rows of one part's patients."""

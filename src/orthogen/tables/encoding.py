@@ -161,7 +161,7 @@ class Encoding:
             covariates=torch.as_tensor(inputs[:, len(self.history) :]),
             past_outcomes=torch.as_tensor(inputs[:, : len(self.history)]),
             treatments=torch.as_tensor(np.nan_to_num(treatments, nan=UNKNOWN)).long(),
-            labels=torch.as_tensor(self.encode_labels(written)),
+            labels=torch.as_tensor(self._labels(written)),
             observed=torch.as_tensor(timeline.observed()),
             label_steps=torch.as_tensor(np.isin(np.arange(timeline.steps), self.label_steps)),
             levels=len(self.levels),
@@ -170,10 +170,10 @@ class Encoding:
             recorded=torch.as_tensor(np.nan_to_num(exact)),
         )
 
-    def encode_labels(self, written: Array) -> np.ndarray:
-        """Outcomes, (..., D), on the networks' scale, and 0 where any of them is blank."""
+    def _labels(self, written: Array) -> np.ndarray:
+        """Outcomes, (rows, D), on the networks' scale, and 0 where any of them is blank."""
         rng = np.random.default_rng(0)
-        labels = np.stack([y.encode(written[..., j], rng) for j, y in enumerate(self.outcomes)], -1)
+        labels = np.stack([y.encode(written[:, j], rng) for j, y in enumerate(self.outcomes)], -1)
         return np.where(np.isnan(labels).any(-1, keepdims=True), 0.0, labels).astype(np.float32)
 
     def _inputs(self, timeline: Timeline) -> tuple[np.ndarray, dict[str, Array]]:

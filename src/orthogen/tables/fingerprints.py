@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from orthogen.data.cohort import UNKNOWN, Cohort
+from orthogen.data.cohort import Cohort
 from orthogen.tables.encoding import Encoding
+from orthogen.tables.records import Records
 from orthogen.tables.timeline import Timeline
 
 OF_GRIDS = "grids:"
@@ -25,17 +27,9 @@ def fingerprint(cohort: Cohort) -> str:
     return coarse_digest([cohort.layout.lengths, cohort.layout.step, *(part.numpy() for part in parts)])
 
 
-def grid_fingerprint(cohort: Cohort, timeline: Timeline, encoding: Encoding) -> str:
-    """Format 1 digested grids of patients by steps, and spread out tied labels on them."""
-
-    def grid(values: np.ndarray, blank: float = 0) -> np.ndarray:
-        return cohort.layout.grid(values, cohort.steps, blank)
-
-    grids = [
-        grid(cohort.covariates.numpy()),
-        grid(cohort.past_outcomes.numpy()),
-        encoding.encode_labels(grid(timeline.labels(), np.nan)),
-        grid(cohort.treatments.numpy(), UNKNOWN),
-        grid(cohort.at_risk.numpy()),
-    ]
-    return OF_GRIDS + coarse_digest(grids)
+def grid_fingerprint(records: Records, encoding: Encoding) -> str:
+    """Format 1 digested a row for every patient at every step, down to the signs of its padding."""
+    timing = replace(encoding.timing, statics_arrive=True)
+    cohort = encoding.encode(Timeline(records, encoding.roles, timing, timing.steps, every_step=True))
+    parts = (cohort.covariates, cohort.past_outcomes, cohort.labels, cohort.treatments, cohort.at_risk)
+    return OF_GRIDS + coarse_digest(part.numpy() for part in parts)

@@ -114,7 +114,10 @@ class Panel:
             absorbing=listed(absorbing),
         )
         table = load(data, self.roles)
-        self.records = read_study(table, self.roles, follow_up)
+        self.all_records = self.records = read_study(table, self.roles, follow_up)
+        followed_up = self.all_records.layout.lengths > 0
+        if not followed_up.all():  # the others' rows all lie past the follow-up
+            self.records = self.all_records.select(followed_up)
         self.rows_past_follow_up = len(table) - len(self.records.layout)
         self.spellings = inferred_spellings(table, self.records, self.roles)
         self.timing = Timing.of(self.records, self.roles)

@@ -70,7 +70,9 @@ def read_records(
         kept.require_no_repeats(times, roles)
     layout = Layout.covering(kept.patient, kept.tick, len(placement.ids))
     packed_row = layout.find(placement.patient, placement.tick)
-    records = Records(placement.ids, placement.clock, layout, {}, {}, {})
+    records = Records(
+        placement.ids, placement.clock, layout, values={}, static={}, labels={}, static_since={}
+    )
     for name in (roles.treatment, *roles.measured):
         with problems.noted():
             rows = selection.rows_of(table, name, roles)
@@ -82,6 +84,9 @@ def read_records(
                 records.labels[name] = labels
             if name in roles.static:
                 records.static[name] = static_values(name, parsed, placement.patient[rows], placement.ids)
+                written = placement.select(rows).select(~np.isnan(parsed))
+                records.static_since[name] = np.full(layout.patients, np.inf)
+                np.minimum.at(records.static_since[name], written.patient, written.tick.astype(float))
             else:
                 records.values[name] = np.full(len(layout), np.nan)
                 records.values[name][packed_row[rows]] = parsed

@@ -22,6 +22,7 @@ class Records:
         values: Each time-varying column's numbers or level codes, NaN where blank, (rows,).
         static: The same for static columns, (patients,).
         labels: The names of the codes, for the treatment and for text columns.
+        static_since: For each static column, the first tick at which each patient has it written.
     """
 
     ids: pd.Index
@@ -30,6 +31,7 @@ class Records:
     values: dict[str, Array]
     static: dict[str, Array]
     labels: dict[str, list[str]]
+    static_since: dict[str, Array]
 
     @property
     def tick(self) -> np.ndarray:
@@ -60,6 +62,7 @@ class Records:
             layout=layout,
             values={name: values[rows] for name, values in self.values.items()},
             static={name: values[patients] for name, values in self.static.items()},
+            static_since={name: ticks[patients] for name, ticks in self.static_since.items()},
         )
 
     def only(self, rows: np.ndarray) -> "Records":

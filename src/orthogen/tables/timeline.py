@@ -18,10 +18,17 @@ class Timeline:
         timing: Where the steps begin.
         steps: Where they end.
         decisions: For each patient, a step at which they count as at risk though its treatment is open.
+        every_step: Whether every patient gets a row at every step.
     """
 
     def __init__(
-        self, records: Records, roles: Roles, timing: Timing, steps: int, decisions: np.ndarray | None = None
+        self,
+        records: Records,
+        roles: Roles,
+        timing: Timing,
+        steps: int,
+        decisions: np.ndarray | None = None,
+        every_step: bool = False,
     ) -> None:
         self.records = records
         self.roles = roles
@@ -32,6 +39,8 @@ class Timeline:
         if decisions is not None:
             patient = np.append(patient, np.arange(len(decisions)))
             step = np.append(step, decisions)
+        if every_step:
+            patient, step = np.divmod(np.arange(len(records.ids) * steps), steps)
         inside = (step >= 0) & (step < steps)
         self.layout = layout = Layout.covering(patient[inside], step[inside], len(records.ids))
         self._own_record = records.layout.find(layout.patient, layout.step + timing.first_row)
@@ -45,7 +54,11 @@ class Timeline:
     def known(self, name: str) -> Array:
         """A column's value as it becomes known at each step, or the treatment that is then given."""
         if name in self.records.static:
-            return self.records.static[name][self.layout.patient]
+            values = self.records.static[name][self.layout.patient]
+            if self.timing.statics_arrive:
+                since = self.records.static_since[name][self.layout.patient]
+                values[self.layout.step + self.timing.first_row < since] = np.nan
+            return values
         record = self._previous_record if self.roles.is_after(name) else self._own_record
         return pick(self.records.values[name], record)
 

@@ -32,6 +32,7 @@ class Timing:
         final: The outcomes that are one value per patient, and so never history.
         outcome_after: Whether the outcome is measured after its own row's treatment.
         all_after: Whether every time-varying column is.
+        statics_arrive: Whether a static value is unknown before its row, as models of format 1 learned it.
     """
 
     clock: Clock
@@ -40,6 +41,7 @@ class Timing:
     final: list[str]
     outcome_after: bool
     all_after: bool
+    statics_arrive: bool = False
 
     @classmethod
     def of(cls, records: Records, roles: Roles) -> "Timing":

@@ -1,7 +1,6 @@
 """Lightning callbacks for averaging weights, stopping at the best ones, and reporting epochs."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from orthogen.errors import TrainingError
-from orthogen.training.runtime import Epoch
+from orthogen.training.runtime import Epoch, Runtime
 
 STEP_LOSS = "step_loss"
 TRAIN_LOSS = "train_loss"
@@ -23,10 +22,77 @@ def overwrite(weights: list[Tensor], values: list[Tensor]) -> None:
         weight.copy_(value)
 
 
-class MovingAverage(Callback):
-    """Keeps an exponential moving average of the weights. It is what gets validated, and what remains."""
+class StopAtBest(Callback):
+    """Stops when validation no longer improves, and restores the best weights, as `EarlyStopping` does not.
 
-    def __init__(self, decay: float) -> None:
+    Args:
+        warmup: Epochs before validation counts. With 0, a sanity check lets the starting weights compete.
+        patience: Validations without improvement before it stops.
+        min_delta: The least improvement that counts.
+    """
+
+    def __init__(self, warmup: int, patience: int, min_delta: float) -> None:
+        self.warmup = warmup
+        self.patience = patience
+        self.min_delta = min_delta
+        self.best: dict[str, Tensor] = {}
+        self.best_loss = math.inf
+        self.stale = 0
+        self.best_epoch = 0
+        self.judged_at = -1  # updates
+        self.restored = False
+
+    @property
+    def has_chosen(self) -> bool:
+        """The starting weights do not win unopposed."""
+        return self.judged_at > 0
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epoch = trainer.current_epoch + 1
+        if epoch <= self.warmup and epoch != trainer.max_epochs:
+            return
+        if trainer.global_step == self.judged_at:  # Lightning validates once more when it resumes
+            return
+        self.judged_at = trainer.global_step
+        loss = float(trainer.callback_metrics[VALIDATION_LOSS])
+        self.stale += 1
+        if loss < self.best_loss - self.min_delta:
+            self.best = {name: value.clone() for name, value in pl_module.state_dict().items()}
+            self.best_loss = loss
+            self.best_epoch = 0 if trainer.sanity_checking else epoch
+            self.stale = 0
+        trainer.should_stop |= self.stale >= self.patience
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A checkpoint may be of a fit that had already stopped."""
+        trainer.should_stop |= self.stale >= self.patience
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.has_chosen and not self.restored:
+            pl_module.load_state_dict(self.best)
+            self.restored = True
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A fit that resumes after its last epoch never trains."""
+        self.on_train_end(trainer, pl_module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("best", "best_loss", "best_epoch", "stale", "judged_at")
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+
+class MovingAverage(Callback):
+    """Keeps an exponential moving average of the weights. It is what gets validated.
+
+    It comes after the `stopper`, which then sees the average. If that chose nothing, the average remains.
+    """
+
+    def __init__(self, decay: float, stopper: StopAtBest) -> None:
+        self.stopper = stopper
         self.update = get_ema_multi_avg_fn(decay)
         self.weights: list[Tensor] = []
         self.average: list[Tensor] = []
@@ -51,7 +117,8 @@ class MovingAverage(Callback):
         overwrite(self.weights, self.set_aside)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        overwrite(self.weights, self.average)
+        if not self.stopper.has_chosen:
+            overwrite(self.weights, self.average)
 
     def state_dict(self) -> dict[str, Any]:
         return {"average": self.average, "updates": self.updates}
@@ -60,60 +127,14 @@ class MovingAverage(Callback):
         vars(self).update(state_dict)
 
 
-class StopAtBest(Callback):
-    """Stops when validation no longer improves, and restores the best weights, as `EarlyStopping` does not.
-
-    Args:
-        warmup: Epochs before validation counts. With 0, a sanity check lets the starting weights compete.
-        patience: Validations without improvement before it stops.
-        min_delta: The least improvement that counts.
-    """
-
-    def __init__(self, warmup: int, patience: int, min_delta: float) -> None:
-        self.warmup = warmup
-        self.patience = patience
-        self.min_delta = min_delta
-        self.best: dict[str, Tensor] = {}
-        self.best_loss = math.inf
-        self.stale = 0
-        self.judged_at = -1  # updates
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        epoch = trainer.current_epoch + 1
-        if epoch <= self.warmup and epoch != trainer.max_epochs:
-            return
-        if trainer.global_step == self.judged_at:  # Lightning validates once more when it resumes
-            return
-        self.judged_at = trainer.global_step
-        loss = float(trainer.callback_metrics[VALIDATION_LOSS])
-        self.stale += 1
-        if loss < self.best_loss - self.min_delta:
-            self.best = {name: value.clone() for name, value in pl_module.state_dict().items()}
-            self.best_loss = loss
-            self.stale = 0
-        trainer.should_stop |= self.stale >= self.patience
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """A checkpoint may be of a fit that had already stopped."""
-        trainer.should_stop |= self.stale >= self.patience
-
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.judged_at > 0:  # otherwise the starting weights would win unopposed
-            pl_module.load_state_dict(self.best)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("best", "best_loss", "stale", "judged_at")}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict)
-
-
 class EpochReporter(Callback):
-    """Tells a listener of each epoch, and ends the fit with an error when a loss is not finite."""
+    """Tells the runtime of each epoch, and ends the fit with an error when a loss is not finite."""
 
-    def __init__(self, title: str, listen: Callable[[Epoch], None]) -> None:
+    def __init__(self, title: str, stopper: StopAtBest, runtime: Runtime) -> None:
         self.title = title
-        self.listen = listen
+        self.stopper = stopper
+        self.runtime = runtime
+        self.latest: Epoch | None = None
         self.losses: list[Tensor] = []
         self.validation_loss: float | None = None
 
@@ -136,7 +157,13 @@ class EpochReporter(Callback):
         self.losses.clear()
         number = trainer.current_epoch + 1
         total = number if trainer.should_stop else trainer.max_epochs or number
-        self.listen(Epoch(self.title, number, total, loss, self.validation_loss))
+        best = self.stopper.best_epoch if self.stopper.has_chosen else number
+        self.latest = Epoch(self.title, number, total, loss, self.validation_loss, best)
+        self.runtime.on_epoch(self.latest)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.latest is not None:
+            self.runtime.on_finish(self.latest)
 
     def _finite(self, loss: Tensor, role: str) -> float:
         if not loss.isfinite():

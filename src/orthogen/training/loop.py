@@ -21,12 +21,16 @@ def train(module: NetworkModule, task: Task, runtime: Runtime) -> None:
     """Leaves the best weights in the module's network, in evaluation mode."""
     attached = runtime.attach(task)
     with quiet_lightning(), CallersSignals() as signals, torch.enable_grad():
-        own = [signals, EpochReporter(task.title, runtime.on_epoch)]
+        own = [signals, *module.first_callbacks(), EpochReporter(task.title, module.stopper, runtime)]
         try:
             trainer = build_trainer(module.settings, runtime.device, attached, own)
             trainer.fit(module.train(), ckpt_path=attached.checkpoint, weights_only=True)
         except MisconfigurationException as error:
             raise InputError(f"Lightning refuses the settings of '{task.title}': {error}") from error
+        except RuntimeError as error:
+            if str(error).startswith("Early stopping"):  # its monitor is not logged
+                raise InputError(str(error)) from error
+            raise
     module.network.to(runtime.device, torch.float32).eval()
 
 

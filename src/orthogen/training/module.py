@@ -40,6 +40,7 @@ class NetworkModule(LightningModule, ABC):
         if settings.schedule == "one_cycle":
             share = min(1.0, math.sqrt(MANY_BATCHES * settings.batch_size / objective.size))
             settings = replace(settings, epochs=math.ceil(settings.epochs * share))
+        settings = replace(settings, epochs=max(settings.epochs, settings.min_epochs or 0))
         self.network = network
         self.objective = objective
         self.validation = validation
@@ -81,9 +82,11 @@ class NetworkModule(LightningModule, ABC):
         schedule = one_cycle(optimiser, int(self.trainer.estimated_stepping_batches))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def configure_callbacks(self) -> list[Callback]:
-        """In this order, the stopper sees the averaged weights."""
-        return [self.stopper, MovingAverage(self.settings.ema)] if self.settings.ema else [self.stopper]
+    def first_callbacks(self) -> list[Callback]:
+        """They go before a user's, whose changes to the final weights then stand."""
+        if not self.settings.ema:
+            return [self.stopper]
+        return [self.stopper, MovingAverage(self.settings.ema, self.stopper)]
 
     def train_dataloader(self) -> TrainingBatches:
         return self.training_batches

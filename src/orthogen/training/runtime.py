@@ -31,13 +31,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Epoch:
-    """One point of a training curve."""
+    """One point of a training curve. `best` is the epoch whose weights are kept so far; 0 is the start."""
 
     model: str
     number: int
     total: int
     train_loss: float
     validation_loss: float | None
+    best: int
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Runtime:
     Attributes:
         device: Where networks train and draw.
         on_epoch: Hears of every epoch.
+        on_finish: Hears of a network's last epoch once more, when it is known to be the last.
         remember: Given a task and a function that does it, returns the weights. A cache goes here.
         attach: Gives a task's loggers and callbacks.
     """
@@ -64,3 +66,4 @@ class Runtime:
     on_epoch: Callable[[Epoch], None] = lambda epoch: None
     remember: Callable[[Task, Callable[[], State]], State] = lambda task, fit: fit()
     attach: Callable[[Task], Attachments] = lambda task: Attachments()
+    on_finish: Callable[[Epoch], None] = lambda epoch: None

@@ -304,3 +304,10 @@ def test_patients_whose_rows_all_lie_past_the_follow_up_change_nothing():
     assert_same(pd.concat([table, late]), table, follow_up=3)
     with pytest.raises(og.InputError, match="has 45, and a fit needs 50"):
         Design.of(og.Panel(pd.concat([table.head(180), late]), **ROLES, follow_up=3), {"on": ["1"]}, 0)
+
+
+@pytest.mark.parametrize("spelling", ["({})", "{}-"])
+def test_negatives_as_a_ledger_writes_them_never_become_levels(spelling):
+    severity = (TABLE["severity"] - 1).round(1).map(lambda x: spelling.format(-x) if x < 0 else str(x))
+    with pytest.raises(og.InputError, match="'severity' holds numbers, but"):
+        encoded(TABLE.assign(severity=severity))

@@ -16,6 +16,7 @@ from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles, among
 
 WORDS_SAMPLED = 1000
+LEDGER_NEGATIVE = r"\s*(\(\d[\d.,]*\)|\d[\d.,]*-)\s*"  # as a spreadsheet may write -0.5: (0.5) or 0.5-
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,10 @@ def is_text(cells: pd.Series, roles: Roles) -> bool:
     if among(cells.name, roles.categorical) or isinstance(cells.dtype, pd.CategoricalDtype):
         return True
     values, text = read_numbers(cells, roles.decimal)
-    return bool(text.sum() > (~np.isnan(values)).sum())
+    numbers = (~np.isnan(values)).sum()
+    if numbers and cells[text].iloc[:WORDS_SAMPLED].astype(str).str.fullmatch(LEDGER_NEGATIVE).any():
+        return False
+    return bool(text.sum() > numbers)
 
 
 def require_no_words(cells: pd.Series, roles: Roles) -> None:

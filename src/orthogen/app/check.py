@@ -92,7 +92,7 @@ def foreseen(design: Design, plan: Plan, step: int) -> list[str]:
 
 
 def timeline(panel: Panel, design: Design, plan: Plan, origin: int) -> list[str]:
-    """One follower's window in words, to show how the timing was read. It holds patient cohort."""
+    """One follower's window in words, to show how the timing was read. It holds patient data."""
     roles = panel.roles
     timing = panel.timing
     patient = design.cohort.patient[reaching(plan, design, origin, plan.tau)][:1].numpy()

@@ -25,7 +25,7 @@ def block_biases(learners: Sequence[Learner], tau: int, patients: int, rng: np.r
     The fixed model g is a unit normal centred at -2.
     """
     plan = alternating(tau)
-    (x, y, a) = simulate(patients, ORIGIN + tau + 1, rng)
+    x, y, a = simulate(patients, ORIGIN + tau + 1, rng)
     window = slice(ORIGIN, ORIGIN + tau)
     before = slice(ORIGIN - 1, ORIGIN + tau - 1)
     treated = propensity(x[:, window], y[:, window], a[:, before])

@@ -1,7 +1,7 @@
 """Kinds of patient who never take a plan's step, such as everyone past a clinical threshold.
 
 A smooth model blurs such an edge, and would answer for the patients just beyond it. So it is sought in the
-cohort, in one column or in two together.
+data, in one column or in two together.
 """
 
 import math

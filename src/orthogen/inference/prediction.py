@@ -174,7 +174,7 @@ class Prediction:
         chosen = choose_threshold(below, above)
         if chosen is None:
             raise InputError("prob needs below= or above=.")
-        (threshold, is_above) = chosen
+        threshold, is_above = chosen
         risk = np.full(len(self.ids), np.nan)
         cut = self._outcomes[j].network_cut(threshold, is_above)
         view = self._view[self._given]

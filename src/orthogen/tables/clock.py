@@ -85,6 +85,12 @@ def stated_step(cells: pd.Series, step: float | str) -> float:
     return float(number)
 
 
+def time_error(cells: pd.Series, faulty: np.ndarray, fault: str) -> InputError:
+    """Names the first faulty time and its place."""
+    first = int(faulty.argmax())
+    return InputError(f"Time '{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, {fault}")
+
+
 def read_times(
     cells: pd.Series, patient: np.ndarray, roles: Roles, clock: Clock | None, entry: Entry = first_rows
 ) -> tuple[np.ndarray, Clock]:
@@ -104,10 +110,11 @@ def read_times(
         start = "first row" if roles.entry is None else f"entry in '{roles.entry}'"
         grid = f"steps of {roles.step} from the patient's {start}"
         if (early := position < -slack).any():
-            first = int(early.argmax())
-            raise InputError(
-                f"Time '{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, comes before "
-                f"the patient's {start} ({early.sum()} such rows). Drop those rows, or correct the entry."
+            raise time_error(
+                cells,
+                early,
+                f"comes before the patient's {start} ({early.sum()} such rows). "
+                "Drop those rows, or correct the entry.",
             )
     elif roles.entry is not None:
         raise InputError(
@@ -123,16 +130,17 @@ def read_times(
         position = (times - clock.start) / clock.step
         grid = f"{clock.time(0)}, {clock.time(1)}, {clock.time(2)}, ..."
         if (early := position < -slack).any():
-            first = int(early.argmax())
-            raise InputError(
-                f"Time '{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, comes before "
-                f"the study's first, {clock.time(0)}. Drop such rows, or count time as the study did."
+            raise time_error(
+                cells,
+                early,
+                f"comes before the study's first, {clock.time(0)}. "
+                "Drop such rows, or count time as the study did.",
             )
     off = ~(np.abs(position - position.round()) <= slack)
     if off.any():
-        first = int(off.argmax())
-        raise InputError(
-            f"Time '{cells.iloc[first]}' in column '{cells.name}', {place(cells, first)}, is off the "
-            f"study's grid ({grid}). Round the times, or count them from each patient's entry."
+        raise time_error(
+            cells,
+            off,
+            f"is off the study's grid ({grid}). Round the times, or count them from each patient's entry.",
         )
     return position.round().clip(max=MAX_STEPS).astype(np.int64), clock

@@ -12,7 +12,7 @@ GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tabl
 	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
 
 .PHONY: run setup test lint reproduce-tables runtime-table tables pack studies figures benchmark \
-	benchmark-analyst recovery coverage diagnostics compare patient-plot
+	benchmark-analyst consistency recovery coverage diagnostics compare patient-plot
 
 run: $(READY)
 	$(PY) run.py dataset=synthetic backbone=dm learner=orthogen tau=3
@@ -47,7 +47,7 @@ pack: $(READY)
 	$(PY) scripts/tables.py pack --results $(RESULTS)
 
 studies: $(READY)
-	for name in corruption bias patients ablation ablation_dm; do $(PY) run.py experiment=$$name || exit 1; done
+	for name in corruption corruption_unnamed bias patients ablation ablation_dm; do $(PY) run.py experiment=$$name || exit 1; done
 	$(PY) scripts/figures.py
 
 figures: $(READY)
@@ -62,6 +62,9 @@ benchmark: $(READY)
 benchmark-analyst: $(READY)
 	$(PY) scripts/benchmark.py analyst
 	$(PY) scripts/benchmark.py uneven
+
+consistency: $(READY)
+	$(PY) scripts/consistency.py
 
 recovery: $(READY)
 	$(PY) scripts/recovery.py

@@ -12,7 +12,7 @@ defaults:
   - encoder: tuned
   - trainer: tuned
   - propensity: joint
-  - continuation: stagewise
+  - continuation: shared
   - target: weighted
   - recipe/family: tuned
   - optional recipe/by_backbone: ${recipe/family}_${backbone}

@@ -11,7 +11,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from literal_baseline import extrapolated_seconds
 import orthogen as og
 from orthogen.app.check import check_study
 from orthogen.app.clinics import ROLES, Clinic
+from orthogen.app.report import Question, render_report
 from orthogen.benchmarks.synthetic import Synthetic
 from orthogen.experiment.results import record_study
 from orthogen.learning.nuisances import Nuisances
@@ -30,34 +33,51 @@ from orthogen.nn.flow import FlowSettings
 from orthogen.training.runtime import Runtime
 
 Figures = dict[str, float]
+HORIZONS = range(1, 6)
 
 
 def literal() -> Figures:
-    return {"seconds": extrapolated_seconds(Synthetic().build(3, 0))}
+    return {"seconds": sum(extrapolated_seconds(Synthetic().build(tau, 0)) for tau in HORIZONS)}
 
 
 def training(dataset: Synthetic) -> Figures:
-    benchmark = dataset.build(3, 0)
+    """Four learners, at all five horizons."""
+    benchmark = dataset.build(HORIZONS[-1], 0)
     start = time.process_time()
     cohorts = benchmark.train, benchmark.validation
-    nuisances = Nuisances(Problem(*cohorts, FlowSettings(), runtime=Runtime(torch.device("cpu"))))
+    nuisances = Nuisances(
+        Problem(*cohorts, FlowSettings(), runtime=Runtime(torch.device("cpu")), plans=(benchmark.plan,))
+    )
     for name in ("pi", "ra", "iptw", "orthogen"):
-        LEARNERS[name].predictor(nuisances, benchmark.plan)
+        for tau in HORIZONS:
+            LEARNERS[name].predictor(nuisances, benchmark.plan.first(tau))
     return {"seconds": time.process_time() - start}
 
 
-def analyst(patients: int) -> Figures:
+def analyst(patients: int, plans: int = 2) -> Figures:
+    """Each call that an analyst makes, on stays of 20 rows. Of 12 plans, 8 are levels and 4 are rules."""
     clinic = Clinic(steps=20)
     rng = np.random.default_rng(0)
     table = clinic.table(patients, rng)
     new = clinic.table(1000, rng)
-    start = time.process_time()
-    model = og.Estimator({"on": [1] * 3, "off": [0] * 3}, device="cpu", progress=False).fit(
-        og.Panel(table, **ROLES)
-    )
-    fitted = time.process_time()
-    model.predict(new, "on", 1000, at=16, force=True).mean()
-    return {"seconds": fitted - start, "predict_seconds": time.process_time() - fitted}
+    named: dict[str, Any] = {"on": [1] * 3, "off": [0] * 3}
+    named |= {str(levels): levels for levels in product((0, 1), repeat=3) if len(set(levels)) > 1}
+    named |= {f"over {edge}": [f"1 if severity > {edge} else 0"] * 3 for edge in (-0.5, 0, 0.5, 1)}
+    model = og.Estimator(dict(islice(named.items(), plans)), device="cpu", progress=False)
+    calls: dict[str, Callable[[], object]] = {
+        "seconds": lambda: model.fit(og.Panel(table, **ROLES)),
+        "predict": lambda: model.predict(new, "on", 1000, at=16, force=True).mean(),
+        "predict, not named": lambda: model.predict(new, [0, 1], 1000, at=16, force=True).mean(),
+        "effect": lambda: model.effect("on", "off"),
+        "effect, new threshold": lambda: model.effect("on", "off", below=61.3),
+        "report": lambda: render_report(model, Question()),
+    }
+    figures = {}
+    for name, call in calls.items():
+        start = time.process_time()
+        call()
+        figures[name] = time.process_time() - start
+    return figures
 
 
 def uneven(command: str, long_stays: int) -> Figures:
@@ -83,7 +103,13 @@ SUITES: dict[str, dict[str, Callable[[], Figures]]] = {
         "tuned, 10 x patients": partial(training, Synthetic(30_000, 10_000)),
         "tuned, 10 x length": partial(training, Synthetic(steps=200)),
     },
-    "analyst": {"5,000 patients": partial(analyst, 5000), "50,000 patients": partial(analyst, 50_000)},
+    "analyst": {
+        "5,000 patients": partial(analyst, 5000),
+        "5,000 patients, 12 plans": partial(analyst, 5000, 12),
+        "500 patients": partial(analyst, 500),
+        "500 patients, 12 plans": partial(analyst, 500, 12),
+        "50,000 patients": partial(analyst, 50_000),
+    },
     "uneven": {
         f"{command}, {stays} long": partial(uneven, command, stays)
         for command in ("fit", "check")

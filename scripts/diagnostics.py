@@ -41,7 +41,7 @@ def synthetic(seed: int) -> dict[str, Any]:
     plan = benchmark.plan
     test = benchmark.test
     scorer = Scorer(benchmark, seed)
-    problem = Problem(benchmark.train, benchmark.validation, FlowSettings(), seed=seed)
+    problem = Problem(benchmark.train, benchmark.validation, FlowSettings(), seed=seed, plans=(plan,))
     nuisances = Nuisances(problem)
     corrupted = Nuisances(replace(problem, corruption=Corruption(label_shift=0.4)))
     sound = LEARNERS["orthogen"].predictor(nuisances, plan).sample

@@ -15,7 +15,7 @@ from orthogen import cli
 from orthogen.benchmarks.base import complete_trajectories
 from orthogen.data.cohort import Cohort
 from orthogen.learning.problem import Problem
-from orthogen.learning.settings import Settings
+from orthogen.learning.settings import MethodSettings, Settings
 from orthogen.nn.flow import FlowSettings
 from orthogen.tables.disclosure import Readings
 from orthogen.training.runtime import Runtime
@@ -33,8 +33,8 @@ TINY = [
 ]
 
 
-def quick_settings(epochs=1):
-    return Settings(trainer=TrainerSettings(epochs=epochs, min_steps=0))
+def quick_settings(epochs=1, **method):
+    return Settings(trainer=TrainerSettings(epochs=epochs, min_steps=0), method=MethodSettings(**method))
 
 
 def quick_estimator(plans, **options):
@@ -102,6 +102,7 @@ def readings(grid):
 
 def make_problem(train, validation, backbone=None, settings=None, device="cpu", **options):
     options.setdefault("runtime", Runtime(torch.device(device)))
+    options.setdefault("horizon", 2)
     return Problem(train, validation, backbone or FlowSettings(), settings or quick_settings(), **options)
 
 

@@ -61,7 +61,7 @@ class Constant(Method):
         cohort = nuisances.problem.train
         return torch.nn.ParameterList([cohort.ahead(cohort.labels, plan.tau)[plan.completed(cohort)].mean(0)])
 
-    def view(self, network, cohort, rows):
+    def view(self, network, cohort, rows, plan):
         return network[0].expand(int(rows.sum()), -1)
 
     def draw(self, network, view, noise, generator):

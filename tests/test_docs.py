@@ -75,7 +75,7 @@ def test_parts_from_outside_the_package(tmp_path, monkeypatch):
     assert (short["trainer"]["epochs"], short["encoder"]["width"], short["backbone"]["bins"]) == (2, 30, 10)
     assert set(pd.read_csv("outputs/both.csv")["recipe"]) == {"tuned", "short"}
     network = names["model"].fitted.plans["on"].predictor.network[0]
-    assert (network.encoder.lstm.hidden_size, type(network.backbone).__name__) == (8, "Laplace")
+    assert (network.encoder.lstm.hidden_size, type(network.family.backbone).__name__) == (8, "Laplace")
 
 
 def test_the_map_of_the_code_names_every_package_and_only_files_that_exist():

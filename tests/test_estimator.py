@@ -187,7 +187,9 @@ def test_shuffled_rows_and_renamed_levels_give_the_same_answers(model, clinic_ta
     def disguised(table):
         return table.assign(drug=table["drug"].map({0: "z", 1: "a"})).sample(frac=1, random_state=0)
 
-    other = quick_estimator({"on": ["a", "A "]}).fit(og.Panel(disguised(clinic_table), **ROLES))
+    other = quick_estimator({"on": ["a", "A "], "off": ["z", "z"]}).fit(
+        og.Panel(disguised(clinic_table), **ROLES)
+    )
     assert np.array_equal(
         other.predict(disguised(new_table), "on").samples, model.predict(new_table, "on").samples
     )

@@ -215,4 +215,4 @@ def test_wandb_gets_one_offline_run_per_job_with_curves_and_no_command_line(tmp_
     logs = [path.read_bytes() for path in tmp_path.glob("*/wandb/offline-run-*/*.wandb")]
     assert len(logs) == 2
     for log in logs:
-        assert b"stage 0/fold 0/validation_loss" in log and b"score/pi" in log and b"SECRET" not in log
+        assert b"continuation/fold 0/validation_loss" in log and b"score/pi" in log and b"SECRET" not in log

@@ -111,16 +111,17 @@ def test_results_of_format_1_open_whole_and_say_what_was_really_run(tmp_path):
     rows = {row["label"]: row for row in read_results(FORMATS / "results_1")}
     for name, old in stored.items():
         assert all(rows[name][field] == old[field] for field in old.keys() - {"settings", "key"})
-    today = Job.composed([*TINY, "learner=all"])
+    then = [*TINY, "continuation=stagewise", "trainer.backbone_rate=4", "trainer.correction_rate=0.1"]
+    today = Job.composed([*then, "learner=all"])
     assert rows["plain"]["key"] == rows["ignored"]["key"] == today.key
     assert rows["ignored"]["ignored"] == {"trainer.precision": "bf16-mixed"}
-    adamw = [*TINY, "trainer.optimizer=adamw"]
+    adamw = [*then, "trainer.optimizer=adamw"]
     assert (
         Job.composed(adamw).key
         != rows["adamw"]["key"]
         == Job.composed([*adamw, "trainer.backbone_rate=1"]).key
     )
-    assert rows["redraw"]["key"] not in (today.key, Job.composed([*TINY, "method.redraw=true"]).key)
+    assert rows["redraw"]["key"] not in (today.key, Job.composed([*then, "method.redraw=true"]).key)
     command("table", FORMATS / "results_1", "--out", tmp_path / "table")
     assert f"{stored['plain']['scores']['pi']:.4f}" in (tmp_path / "table.md").read_text()
 
@@ -162,6 +163,11 @@ def test_a_model_of_format_2_gives_its_answers():
     draws = model.predict(folder / "new.csv", "on", 3, at=1).samples
     assert draws == pytest.approx(np.array(expected["draws"]), abs=1e-3)
     assert model.average("on").estimate == pytest.approx(expected["average"])
+    unnamed = model.predict(folder / "new.csv", [0, 1], 3, at=0)
+    assert unnamed.samples == pytest.approx(np.array(expected["unnamed"]), abs=1e-3)
+    assert model.predict(folder / "new.csv", "rule", 3, at=0).samples == pytest.approx(
+        np.array(expected["rule"]), abs=1e-3
+    )
 
 
 def test_a_runs_model_of_format_1_gives_its_draws():

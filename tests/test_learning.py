@@ -54,8 +54,10 @@ def errors(predictor):
     return float(mean_error), float((samples.std(1) / TRUE_SD - 1).abs().mean())
 
 
-def nuisances_of(backbone, trainer=None, encoder=None, **options):
+def nuisances_of(backbone, trainer=None, encoder=None, shared=True, **options):
     settings = Settings(trainer=TrainerSettings(epochs=6, min_steps=120, **trainer or {}))
+    settings.method.shared = shared
+    options["plans"] = (PLAN,)
     settings.encoder = encoder or settings.encoder
     data = linear_gaussian(5000, 100), linear_gaussian(1500, 101)
     return Nuisances(make_problem(*data, BACKBONES[backbone], settings, seed=100, **options))
@@ -68,20 +70,21 @@ def fitted(nuisances, learner):
 sound = cache(nuisances_of)
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize(("backbone", "shared"), [("nf", True), ("dm", True), ("nf", False)])
 @pytest.mark.parametrize("learner", ["pi", "ra", "iptw", "orthogen"])
-def test_each_learner_recovers_the_true_mean_and_spread(backbone, learner):
-    mean_error, sd_error = errors(fitted(sound(backbone), learner))
+def test_each_learner_recovers_the_true_mean_and_spread(backbone, shared, learner):
+    mean_error, sd_error = errors(fitted(sound(backbone, shared=shared), learner))
     assert mean_error < 0.1 and sd_error < 0.06
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_naive_does_not(backbone):
-    assert errors(fitted(sound(backbone), "naive"))[0] > 0.25
+    assert errors(fitted(sound(backbone, shared=True), "naive"))[0] > 0.25
 
 
-def test_orthogen_repairs_a_wrong_continuation_and_ra_does_not():
-    nuisances = nuisances_of("nf", corruption=Corruption(label_shift=0.4))
+@pytest.mark.parametrize("shared", [True, False])
+def test_orthogen_repairs_a_wrong_continuation_and_ra_does_not(shared):
+    nuisances = nuisances_of("nf", shared=shared, corruption=Corruption(label_shift=0.4))
     assert errors(fitted(nuisances, "ra"))[0] > 0.5
     assert errors(fitted(nuisances, "orthogen"))[0] < 0.2
 
@@ -131,11 +134,12 @@ def test_a_learner_draws_the_same_alone_as_among_all_and_the_seed_matters(backbo
 def test_follower_learners_never_touch_a_continuation_model(learner):
     nuisances = Nuisances(small_problem())
     fitted(nuisances, learner)
-    assert not nuisances.continuations
+    assert not nuisances.continuations and not nuisances.shared
 
 
+@pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("folds", [1, 2, 3])
-def test_no_patient_meets_a_nuisance_that_was_trained_on_them(folds, monkeypatch):
+def test_no_patient_meets_a_nuisance_that_was_trained_on_them(folds, shared, monkeypatch):
     """Each patient is known by their first covariate, in what the networks really read."""
     trained_on = {}
     served = {}
@@ -151,10 +155,10 @@ def test_no_patient_meets_a_nuisance_that_was_trained_on_them(folds, monkeypatch
 
     seen = {}
     monkeypatch.setattr(NetworkModule, "training_step", noted_step)
-    problem = small_problem(settings=replace(quick_settings(), method=MethodSettings(folds=folds)))
+    problem = small_problem(settings=quick_settings(folds=folds, shared=shared))
     nuisances = Nuisances(problem)
     networks = [nuisances.propensity(fold) for fold in range(folds)]
-    networks += [law for laws in nuisances.continuation(PLAN) for law in reversed(laws)]
+    networks += [law for laws in nuisances.continuation(PLAN) for law in dict.fromkeys(reversed(laws))]
     for network, training in zip(networks, seen.values(), strict=True):
         trained_on[network] = training
         served[network] = set()
@@ -169,25 +173,25 @@ def test_no_patient_meets_a_nuisance_that_was_trained_on_them(folds, monkeypatch
 def objective_of(learner, problem, plan=PLAN):
     nuisances = Nuisances(problem)
     windows = Windows(nuisances, plan, *nuisances.held_out())
-    return target_objective(windows, learner, LEARNERS[learner].weigh, validating=False), windows
+    return target_objective(windows, LEARNERS[learner].risk, validating=False), windows
 
 
 def test_the_sparse_objective_equals_eq_71_written_out():
-    method = MethodSettings(draws=4, pool=4, score_floor=None)
+    method = MethodSettings(shared=False, draws=4, pool=4, score_floor=None)
     problem = small_problem(settings=replace(quick_settings(), method=method))
     nuisances = Nuisances(problem)
     windows = Windows(nuisances, PLAN, problem.train.select(slice(25)), problem.fold_of[:25])
     law = shaken(problem.blueprint.law(Part()), 0.05)
     for laws in nuisances.continuation(PLAN):  # point masses, so that no draw is random
         for stage in laws:
-            stage.factor.zero_()
+            stage.family.factor.zero_()
     expected = 0.0
     for i in range(25):
         one = windows.select(slice(i, i + 1))
         cohort = one.cohort
 
         def view(network, t, cohort=cohort):
-            return views(network, cohort.histories, cohort.at(t))
+            return views(network, cohort, cohort.at(t))
 
         for t in range(3):
             ratio = 1.0
@@ -195,11 +199,11 @@ def test_the_sparse_objective_equals_eq_71_written_out():
                 chance = max(one.chances.treatment[t + d, level], 0.03)
                 following = min(ratio * (cohort.treatments[t + d] == level) / chance, 20)
                 stage = nuisances.continuation(PLAN)[int(one.fold_of)][d]
-                y = stage.sample(view(stage, t + d), torch.zeros(1, 1, 1), torch.Generator())
-                expected -= (ratio - following) * law.score(view(law, t), y).item()
+                y = stage.family.sample(view(stage, t + d), torch.zeros(1, 1, 1), torch.Generator())
+                expected -= (ratio - following) * law.family.score(view(law, t), y).item()
                 ratio = following
-            expected -= ratio * law.score(view(law, t), cohort.labels[None, t + 2, None]).item()
-    objective = target_objective(windows, "orthogen", LEARNERS["orthogen"].weigh, validating=False)
+            expected -= ratio * law.family.score(view(law, t), cohort.labels[None, t + 2, None]).item()
+    objective = target_objective(windows, LEARNERS["orthogen"].risk, validating=False)
     module = ScoreModule(law, objective, objective, problem.settings.trainer)
     batch = objective.batch(np.arange(len(objective.rows)), 0)
     assert module.loss(law(batch.histories), batch).item() == pytest.approx(float(expected), rel=1e-3)
@@ -210,7 +214,7 @@ def test_as_in_the_paper_iptw_divides_by_n_and_takes_a_step_for_every_batch_of_r
     trainer = TrainerSettings(epochs=1, min_steps=0, batch_size=4)
     found = []
     for tuned in (True, False):
-        method = MethodSettings(self_normalise=tuned, skip_unweighted=tuned)
+        method = MethodSettings(shared=False, self_normalise=tuned, skip_unweighted=tuned)
         problem = small_problem(settings=Settings(trainer=trainer, method=method))
         objective, windows = objective_of("iptw", problem, rare)
         batches = list(TrainingBatches(objective, trainer, lambda: 0))
@@ -235,7 +239,7 @@ def test_an_epoch_deals_every_row_once(single_rows):
 
 @pytest.mark.parametrize("redraw", [False, True])
 def test_redrawn_pseudo_outcomes_are_new_each_epoch_and_independent(redraw):
-    method = MethodSettings(draws=32, pool=32, redraw=redraw)
+    method = MethodSettings(shared=False, draws=32, pool=32, redraw=redraw)
     objective, windows = objective_of(
         "orthogen", small_problem(settings=replace(quick_settings(), method=method))
     )
@@ -256,10 +260,10 @@ def test_redrawn_pseudo_outcomes_are_new_each_epoch_and_independent(redraw):
 
 def test_a_negative_weight_cannot_drive_the_objective_to_infinity():
     problem = small_problem()
-    law = problem.blueprint.law(Part()).eval()
+    law = problem.blueprint.stage_law(Part()).eval()
     floor = torch.tensor([[-10.0], [-torch.inf]])
-    view = views(law, problem.train.histories, problem.train.at_risk)[:2]
-    bounded, free = law.score(view, torch.full((2, 1, 1), 1e3), floor)[:, 0].tolist()
+    view = views(law, problem.train, problem.train.at_risk)[:2]
+    bounded, free = law.family.score(view, torch.full((2, 1, 1), 1e3), floor)[:, 0].tolist()
     assert bounded == -10 and free < -1e5
 
 

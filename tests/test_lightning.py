@@ -15,6 +15,7 @@ from orthogen.benchmarks.scoring import Scorer
 from orthogen.errors import InputError
 from orthogen.experiment.job import Job
 from orthogen.experiment.saved import load_run
+from orthogen.experiment.tracking import folder_name
 from orthogen.nn.gru import GruEncoder
 
 KILLER = """
@@ -24,8 +25,8 @@ from pytorch_lightning import Callback
 
 class Killer(Callback):
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        is_stage_0 = "stage_0" in trainer.checkpoint_callback.dirpath
-        if os.environ.get("KILL") and is_stage_0 and (trainer.current_epoch, index) == (2, 1):
+        is_doomed = os.environ.get("KILL", "none") in trainer.checkpoint_callback.dirpath
+        if is_doomed and (trainer.current_epoch, index) == (2, 1):
             os.kill(os.getpid(), signal.SIGKILL)
 """
 
@@ -34,40 +35,47 @@ def curves(folder):
     return pd.read_csv(folder / "curves.csv")
 
 
-def test_a_killed_fit_resumes_from_its_checkpoint_and_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "doomed"),
+    [
+        (["continuation=stagewise", "learner=pi"], "alternating/stage 0/fold 0"),
+        (["learner=pi"], "continuation/fold 1"),
+        (["learner=iptw"], "iptw"),
+    ],
+)
+def test_a_killed_fit_resumes_from_its_checkpoint_and_ends_as_an_unbroken_one(
+    options, doomed, tmp_path, monkeypatch
+):
     (tmp_path / "killer.py").write_text(KILLER)
     monkeypatch.syspath_prepend(tmp_path)
     arguments = [
-        "learner=pi",
+        *options,
         "backbone=dm",
-        "trainer.epochs=6",
+        "trainer.epochs=8",
         "trainer.batch_size=128",
         "method.redraw=true",
     ]
     arguments += ["cache=false", "callbacks=checkpoint", "+callbacks.killer._target_=killer.Killer"]
     killed = subprocess.run(
         [sys.executable, ROOT / "run.py", *TINY, *arguments, f"out={tmp_path / 'broken'}"],
-        env=os.environ | {"KILL": "1", "PYTHONPATH": str(tmp_path)},
+        env=os.environ | {"KILL": folder_name(doomed) + "-", "PYTHONPATH": str(tmp_path)},
     )
     assert killed.returncode == -signal.SIGKILL
     before = curves(tmp_path / "broken")
-    assert before.iloc[-1][["model", "number"]].tolist() == ["alternating/stage 0/fold 0", 2]
+    assert before.iloc[-1][["model", "number"]].tolist() == [doomed, 2]
     resumed = run(tmp_path / "broken", *arguments)
     assert resumed["scores"] == run(tmp_path / "unbroken", *arguments)["scores"]
     after = curves(tmp_path / "broken")
     assert pd.concat([before, after], ignore_index=True).equals(curves(tmp_path / "unbroken"))
     run(tmp_path / "broken", *arguments, "trainer.learning_rate=0.02")
-    assert curves(tmp_path / "broken").iloc[0][["model", "number"]].tolist() == [
-        "alternating/stage 1/fold 0",
-        1,
-    ]
+    assert curves(tmp_path / "broken").query("model == @doomed")["number"].iloc[0] == 1
 
 
 def test_the_csv_logger_has_each_networks_curve_and_the_scores(tmp_path):
     options = ["cache=false", "trainer.epochs=3", "trainer.log_every_n_steps=1", "callbacks=learning_rate"]
     result = run(tmp_path, *options, "learner=pi")
-    logged = pd.read_csv(tmp_path / "logs/alternating_stage_1_fold_0/version_0/metrics.csv")
-    ours = curves(tmp_path).query("model == 'alternating/stage 1/fold 0'")
+    logged = pd.read_csv(tmp_path / "logs/continuation_fold_0/version_0/metrics.csv")
+    ours = curves(tmp_path).query("model == 'continuation/fold 0'")
     for name in ("train_loss", "validation_loss"):
         assert logged[name].dropna().tolist() == pytest.approx(ours[name].tolist())
     assert logged["step_loss"].count() == 3 and any(name.startswith("lr-Soap") for name in logged)
@@ -78,7 +86,7 @@ def test_the_csv_logger_has_each_networks_curve_and_the_scores(tmp_path):
 def test_tensorboard_can_read_the_curves(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run(tmp_path, "cache=false", "learner=pi", "logger=tensorboard")
-    events = reader.EventAccumulator(str(tmp_path / "logs/alternating_stage_1_fold_0/version_0")).Reload()
+    events = reader.EventAccumulator(str(tmp_path / "logs/continuation_fold_0/version_0")).Reload()
     assert events.Scalars("validation_loss")[0].value == pytest.approx(curves(tmp_path)["validation_loss"][0])
 
 
@@ -93,7 +101,7 @@ def test_each_module_can_have_its_own_encoder_and_trainer(tmp_path):
     own = ["+encoder@continuation.encoder=gru", "+target.encoder.width=8", "+propensity.trainer.max_epochs=3"]
     run(tmp_path, "learner=[pi,orthogen]", *own)
     epochs = curves(tmp_path).groupby("model")["number"].max()
-    assert (epochs["propensity/fold 0"], epochs["alternating/stage 1/fold 0"]) == (3, 1)
+    assert (epochs["propensity/fold 0"], epochs["continuation/fold 0"]) == (3, 1)
     predictors = load_run(tmp_path).predictors
     assert isinstance(predictors["pi"].network[0].encoder, GruEncoder)
     assert predictors["orthogen"].network[0].encoder.embed.out_features == 8

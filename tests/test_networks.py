@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 import zuko
-from helpers import random_grids, random_trajectories, shaken
+from helpers import make_problem, random_grids, random_trajectories, shaken
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orthogen.data.cohort import Cohort
 from orthogen.learning.drawing import views
-from orthogen.learning.problem import Blueprint
-from orthogen.learning.settings import Part, Settings
+from orthogen.learning.settings import Part
 from orthogen.nn.denoisers import HyperDenoiser
 from orthogen.nn.diffusion import DiffusionSettings
 from orthogen.nn.flow import FlowSettings
@@ -115,13 +114,13 @@ def test_the_hypernetwork_denoiser_equals_one_mlp_per_row(outcomes):
 
 def law_and_row(backbone, outcomes, size=0.1):
     data = random_trajectories(outcomes=outcomes)
-    law = shaken(Blueprint(data.shape, Settings(), backbone).law(Part()), size)
+    law = shaken(make_problem(data, data, backbone).blueprint.stage_law(Part()), size)
     x = data.histories.summary
     examples = Examples(
         x, torch.randn(len(x), 50, outcomes) @ (torch.eye(outcomes) + 0.4), torch.ones(len(x))
     )
     law.start(examples, examples)
-    return law, views(law, data.histories, data.at_risk)[:3]
+    return law.family, views(law, data, data.at_risk)[:3]
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -198,6 +197,7 @@ def test_soap_without_matrices_is_adam():
 
 
 def test_soap_solves_an_ill_conditioned_regression_better_than_adam():
+    torch.manual_seed(0)
     x = torch.randn(200, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8))[0]
     y, losses = x @ torch.randn(8, 4), []
     for precondition in (True, False):

@@ -13,8 +13,8 @@ from test_learning import PLAN, errors, linear_gaussian
 import orthogen as og
 from orthogen.app.report import Question, render_report
 from orthogen.experiment.job import Job
+from orthogen.learning.catalogue import named
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.weights import named
 
 
 def learner(key, kind, **options):

@@ -36,7 +36,7 @@ def test_parallel_learners_fit_each_nuisance_once(tmp_path):
     subprocess.run([*RUN, "learner=pi,ra,iptw,orthogen"], check=True)
     (folder,) = (tmp_path / "outputs").iterdir()
     fits = Counter(name for path in folder.glob("*/curves.csv") for name in pd.read_csv(path)["model"])
-    assert len(fits) == 9 and set(fits.values()) == {1} and len(list(folder.glob("*/result.json"))) == 4
+    assert len(fits) == 7 and set(fits.values()) == {1} and len(list(folder.glob("*/result.json"))) == 4
 
 
 def test_horizons_and_backbones_share_the_propensity_and_score_as_if_alone(tmp_path):

@@ -5,16 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from helpers import random_trajectories
+from helpers import make_problem, random_trajectories
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import ModelCheckpoint
 
 from orthogen.data.histories import HistoryBatch
 from orthogen.errors import InputError, TrainingError
-from orthogen.learning.problem import Blueprint, require_rows
-from orthogen.learning.settings import Part, Settings
+from orthogen.learning.problem import require_rows
+from orthogen.learning.settings import Part
 from orthogen.nn.encoder import Encoder
-from orthogen.nn.flow import FlowSettings
 from orthogen.nn.laws import HistoryNetwork
 from orthogen.training.batches import Objective
 from orthogen.training.loop import train
@@ -39,7 +38,8 @@ class Bias(Encoder):
 
 
 class Bare(HistoryNetwork):
-    def view(self, context, summary):
+    def view(self, context, batch):
+        summary = batch.summary
         self.dtype_of_head = (summary @ summary.T).dtype
         return context
 
@@ -140,13 +140,13 @@ def test_the_checkpoint_of_a_fit_that_had_stopped_gives_its_best_weights(tmp_pat
 
 
 def test_the_optimiser_changes_no_rate_and_no_decay():
-    law = Blueprint(COHORT.shape, Settings(), FlowSettings()).law(Part())
+    law = make_problem(COHORT, COHORT).blueprint.law(Part())
     found = []
     for optimizer in ("soap", "adamw"):
-        groups = parameter_groups(law, TrainerSettings(optimizer=optimizer))
+        groups = parameter_groups(law, TrainerSettings(optimizer=optimizer, backbone_rate=4))
         found.append({w: (g["lr"], g["lr"] * g["weight_decay"]) for g in groups for w in g["params"]})
     assert found[0] == found[1] and len(found[0]) == len(list(law.parameters()))
-    assert found[1][law.backbone.from_context.weight] == pytest.approx((0.04, 0.001))
+    assert found[1][law.family.backbone.from_context.weight] == pytest.approx((0.04, 0.001))
     assert found[1][law.head.weight] == pytest.approx((0.01, 0.001))
 
 

@@ -5,5 +5,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
+      seed: 0,1,2
       dataset: synthetic,physionet_semi
-      without: nothing,cross_fitting,location_scale,local_network,waves,gates,warm_start,soap,bounds
+      without: nothing,sharing,cross_fitting,location_scale,local_network,waves,gates,warm_start,soap,bounds

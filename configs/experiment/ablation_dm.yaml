@@ -8,5 +8,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
+      seed: 0,1,2
       dataset: synthetic,physionet_semi
       without: nothing,cosine_schedule

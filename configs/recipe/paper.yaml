@@ -4,4 +4,5 @@
 defaults:
   - override /encoder: paper
   - override /trainer: paper
+  - override /continuation: stagewise
   - override /recipe/family: paper

@@ -34,7 +34,11 @@ def parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="write a CSV of predictions for new patients")
     predict.add_argument("model", type=Path)
     predict.add_argument("table", type=Path, help="CSV or Parquet")
-    predict.add_argument("--plan", action="append", help="by default every plan")
+    predict.add_argument("--plan", action="append", default=[], help="a named plan; by default all of them")
+    predict.add_argument(
+        "--levels", nargs="+", action="append", default=[], help="a plan that was not named: a level per step"
+    )
+    predict.add_argument("--horizon", type=int, help="the outcome after so many steps; by default after all")
     predict.add_argument("--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95])
     predict.add_argument("--draws", type=int, default=2000)
     predict.add_argument("--decimal", choices=[".", ","])

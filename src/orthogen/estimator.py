@@ -11,19 +11,26 @@ from typing import Any
 
 import pandas as pd
 
+from orthogen.data.limits import MAX_PLAN_STEPS
 from orthogen.diagnostics.calibration import Calibration
 from orthogen.errors import InputError
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.evidence import study_windows
 from orthogen.inference.fitted import FittedModel
 from orthogen.inference.fitting import fit_study
-from orthogen.inference.patients import predict_patients
+from orthogen.inference.patients import asked_plan, predict_patients
 from orthogen.inference.population import At, Population
 from orthogen.inference.prediction import Prediction
 from orthogen.inference.request import Request, Thresholds
 from orthogen.inference.standing import choose_among
 from orthogen.inference.survey import Survey
-from orthogen.learning.catalogue import BACKBONES, ENCODERS, choose_factory, choose_method
+from orthogen.learning.catalogue import (
+    BACKBONES,
+    ENCODERS,
+    choose_factory,
+    choose_method,
+    require_fitting_module,
+)
 from orthogen.learning.method import Method
 from orthogen.learning.settings import Settings
 from orthogen.nn.backbone import BackboneFactory
@@ -49,15 +56,25 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def choose_horizon(horizon: object, plans: Mapping[str, Sequence[str]], settings: Settings) -> int:
+    steps = whole_number("horizon", horizon, max(map(len, plans.values())))
+    if steps > MAX_PLAN_STEPS:
+        raise InputError(f"horizon may be at most {MAX_PLAN_STEPS}, not {steps}.")
+    if not settings.method.shared:
+        raise InputError("horizon needs one network for every plan, and method.shared is off.")
+    return steps
+
+
 class Estimator:
     """Learns the distribution of an outcome under each plan, given a patient's history.
 
     Args:
         plans: Each plan's steps, as treatment levels or rules such as "1 if dbp < 50 else 0".
-        learner: `orthogen`, `pi`, `ra`, `iptw` or `naive`; or a `Learner` or `Method` of your own.
+        learner: `orthogen`, `pi`, `ra`, `iptw`, `naive` or `gnet`; or a `Learner` or `Method` of your own.
         backbone: `nf` or `dm`; or your own `Backbone` class, or a partial of it.
         seed: Fixes the split, the training and the draws.
         encoder: `transformer`, the default, or `gru`; or your own `Encoder` class, or a partial of it.
+        horizon: The most steps that `predict` can be asked about; by default the longest plan's.
         thresholds: Values whose population risks a saved model should keep; by outcome if a mapping.
         at: The decision time of population answers and reports, unless they name another. By default,
             the first at which the plans can start.
@@ -80,6 +97,7 @@ class Estimator:
         seed: int = 0,
         *,
         encoder: str | EncoderFactory | None = None,
+        horizon: int | None = None,
         thresholds: Thresholds = (),
         at: float | None = None,
         among: str = "everyone",
@@ -95,8 +113,12 @@ class Estimator:
             settings.encoder = deepcopy(choose_factory("encoder", encoder, ENCODERS))
         if settings.method.folds < 2:
             raise InputError("An Estimator always cross-fits, so method.folds must be at least 2.")
+        if settings.continuation.module is not None:
+            require_fitting_module("continuation", settings.continuation.module, settings.method.shared)
+        written = written_plans(plans)
         self._request = Request(
-            plans=written_plans(plans),
+            plans=written,
+            horizon=None if horizon is None else choose_horizon(horizon, written, settings),
             method=method,
             backbone=deepcopy(backbone),
             settings=settings,
@@ -175,10 +197,11 @@ class Estimator:
     def predict(
         self,
         data: Source,
-        plan: str,
+        plan: str | Sequence[Any],
         draws: int = 2000,
         at: float | None = None,
         *,
+        horizon: int | None = None,
         seed: int | None = None,
         force: bool = False,
         decimal: str | None = None,
@@ -190,10 +213,11 @@ class Estimator:
 
         Args:
             data: Long like the training table, with each patient's rows so far.
-            plan: A fitted plan's name.
+            plan: A fitted plan's name, or any list of treatment levels.
             draws: Samples per patient.
             at: By default each patient's last row, or the one after it when every time-varying
                 column is in `after_treatment`.
+            horizon: Asks for the outcome after so many of the plan's steps; by default after all.
             seed: Of the draws; by default the model's.
             force: Gives numbers also for patients for whom the data do not support the plan.
             decimal: As for `Panel`, if this table differs from the training one.
@@ -207,14 +231,17 @@ class Estimator:
         Example:
             >>> model.predict(new, "off", draws=500).samples.shape
             (3, 500, 1)
+            >>> model.predict(new, [1, 0], horizon=1).outcome_time.tolist()
+            [3, 3, 3]
         """
         model = self.fitted
-        plan = self._plan(plan)
+        asked = asked_plan(model, plan, None if horizon is None else whole_number("horizon", horizon, 1))
+        fitted = model.for_patients(asked)
         draws = whole_number("draws", draws, 1)
         query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
         seed = model.request.seed if seed is None else whole_number("seed", seed, 0)
         with torch_threads(1):
-            return predict_patients(model, query, plan, draws, seed, force)
+            return predict_patients(model.encoding, query, asked.name, fitted, draws, seed, force)
 
     def average(
         self,
@@ -407,9 +434,7 @@ class Estimator:
         return f"Estimator(plans={list(self.plans)}, learner='{self._request.method.name}', {state})"
 
     def _plan(self, name: object) -> str:
-        if str(name) not in self.fitted.plans:
-            raise InputError(f"Plan '{name}' was not fitted. The model has: {', '.join(self.fitted.plans)}.")
-        return str(name)
+        return self.fitted.named(name)
 
     def _at(self, at: At) -> At:
         return self._request.at if at is None else at

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +14,10 @@ from scipy.stats import gaussian_kde
 from orthogen.diagnostics.calibration import LEVELS, PIT_BINS
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator
+from orthogen.inference.patients import asked_plan
 from orthogen.inference.population import At
+from orthogen.inference.prediction import Prediction
+from orthogen.inference.verdicts import is_predictable
 from orthogen.tables.outcomes import choose_outcome
 from orthogen.tables.panel import Panel
 from orthogen.tables.placement import Source, column, load, read_ids
@@ -37,7 +42,7 @@ def patient(
     model: Estimator,
     data: Source,
     id: object,
-    plans: Sequence[str] | None = None,
+    plans: Sequence[str | Sequence[Any]] | None = None,
     at: float | None = None,
     *,
     below: float | None = None,
@@ -46,13 +51,13 @@ def patient(
     entry: str | None = None,
     whole_history: bool = False,
 ) -> Figure:
-    """One patient's history, and the predicted distribution of the outcome under each plan.
+    """One patient's history, their course under each plan, and the outcome's distribution at its end.
 
     Args:
         model: A fitted Estimator.
         data: A table of new patients, as for `Estimator.predict`.
         id: The patient to draw.
-        plans: By default all.
+        plans: Names, or lists of levels; by default all that were named.
         at: As for `Estimator.predict`, like `force`, `entry` and `whole_history`.
         below: A threshold whose risk is shaded.
         outcome: Which, if there are several.
@@ -75,7 +80,8 @@ def patient(
         raise InputError(f"Column '{roles.id}' has no patient '{id}'.")
     figure = new_figure((8.5, 4))
     history, law = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    records = Query.of(table, encoding, at, reading).records
+    query = Query.of(table, encoding, at, reading)
+    records = query.records
     times = [encoding.timing.clock.time(tick) for tick in range(records.tick.max() + 1)]
     outcomes, treatments = (
         records.layout.grid(records.values[n], len(times), np.nan)[0] for n in (name, roles.treatment)
@@ -92,26 +98,55 @@ def patient(
                 ha="center",
                 color="0.4",
             )
-    names = list(plans or model.plans)
-    for k, plan in enumerate(names):
-        p = model.predict(table, plan, 4000, at, force=force, entry=entry, whole_history=whole_history)
-        tint = colour(model, str(plan))
-        y = p.samples[0, :, j]
+    asked = list(plans or model.plans)
+    spare_colours = count(len(model.plans))
+    for k, plan in enumerate(asked):
+        predict = partial(
+            model.predict, table, plan, 4000, at, force=force, entry=entry, whole_history=whole_history
+        )
+        end = predict()
+        tint = (
+            colour(model, end.plan)
+            if end.plan in model.plans
+            else PALETTE[next(spare_colours) % len(PALETTE)]
+        )
+        on_the_way = [predict(horizon=h) for h in earlier_horizons(model, plan, int(query.step[0]))]
+        nudge = 0.08 * encoding.timing.clock.step * (k - (len(asked) - 1) / 2)
+        draw_course(history, [*on_the_way, end], j, tint, nudge, encoding.binary)
+        y = end.samples[0, :, j]
         if np.isnan(y).any():
-            law.plot([], [], color=tint, label=plain(f"{plan}: withheld"))
+            law.plot([], [], color=tint, label=plain(f"{end.plan}: withheld at its end"))
             continue
-        risk = "" if below is None else f": {p.prob(below=below, outcome=name).iloc[0]:.0%} below {below:g}"
-        draw_law(law, y, tint, plain(f"{plan}{risk}"), below, k / len(names))
-        low, middle, high = np.quantile(y, [0.05, 0.5, 0.95])
-        when = p.outcome_time.iloc[0] + 0.12 * encoding.timing.clock.step * (k - (len(names) - 1) / 2)
-        history.errorbar(when, middle, [[middle - low], [high - middle]], fmt="o", color=tint, capsize=3)
-    history.axvline(p.decision_time.iloc[0], color="0.6", linestyle=":")
+        risk = "" if below is None else f": {end.prob(below=below, outcome=name).iloc[0]:.0%} below {below:g}"
+        draw_law(law, y, tint, plain(f"{end.plan}{risk}"), below, k / len(asked))
+    history.axvline(end.decision_time.iloc[0], color="0.6", linestyle=":")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))
-    history.set(ylabel=plain(name), title=plain(f"Patient {id}: history, then median and 90% spread"))
+    shown = "risk" if encoding.binary else "median and 90% spread"
+    history.set(ylabel=plain(name), title=plain(f"Patient {id}: history, then {shown}"))
     history.set_xlabel(plain(f"{roles.time} ({roles.treatment} in grey; the plan starts at the dotted line)"))
-    law.set(xticks=[], title="Predicted distribution")
-    figure.legend(loc="outside lower right", frameon=False, ncols=min(len(names), 3))
+    law.set(xticks=[], title="Distribution at the plan's end")
+    figure.legend(loc="outside lower right", frameon=False, ncols=min(len(asked), 3))
     return figure
+
+
+def earlier_horizons(model: Estimator, plan: str | Sequence[Any], step: int) -> list[int]:
+    """Those before the plan's end at which the model can predict the outcome."""
+    fitted = model.fitted
+    whole = fitted.for_patients(asked_plan(fitted, plan, None))
+    if fitted.any_plan is None or not whole.predictor.serves_all:
+        return []
+    return [horizon for horizon in range(1, whole.tau) if is_predictable(fitted.encoding, horizon, step)]
+
+
+def draw_course(axes: Axes, course: list[Prediction], j: int, tint: str, nudge: float, binary: bool) -> None:
+    """A horizon that is withheld leaves a gap."""
+    times = np.array([prediction.outcome_time.iloc[0] for prediction in course]) + nudge
+    if binary:
+        axes.plot(times, [prediction.mean().iloc[0] for prediction in course], "o-", color=tint)
+        return
+    low, middle, high = np.quantile([x.samples[0, :, j] for x in course], [0.05, 0.5, 0.95], axis=1)
+    axes.fill_between(times, low, high, color=tint, alpha=0.12, linewidth=0)
+    axes.errorbar(times, middle, [middle - low, high - middle], fmt="o-", color=tint, capsize=3, elinewidth=1)
 
 
 def draw_law(axes: Axes, y: np.ndarray, tint: str, label: str, below: float | None, offset: float) -> None:

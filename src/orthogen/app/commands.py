@@ -82,9 +82,15 @@ def predict(options: Namespace) -> None:
     model = load(options.model)
     tables = []
     reading = {key: getattr(options, key) for key in ("decimal", "date_order", "entry", "whole_history")}
-    for plan in options.plan or model.plans:
+    for plan in options.plan + options.levels or model.plans:
         prediction = model.predict(
-            options.table, plan, options.draws, options.at, force=options.force, **reading
+            options.table,
+            plan,
+            options.draws,
+            options.at,
+            horizon=options.horizon,
+            force=options.force,
+            **reading,
         )
         tables.append(prediction_table(prediction, thresholds(options, model), options.quantiles))
     table = pd.concat(tables, ignore_index=True)

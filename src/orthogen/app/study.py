@@ -34,7 +34,18 @@ PANEL_KEYS = (
     "final",
     "absorbing",
 )
-ESTIMATOR_KEYS = ("plans", "learner", "backbone", "encoder", "seed", "thresholds", "at", "among", "compare")
+ESTIMATOR_KEYS = (
+    "plans",
+    "learner",
+    "backbone",
+    "encoder",
+    "horizon",
+    "seed",
+    "thresholds",
+    "at",
+    "among",
+    "compare",
+)
 NAME_LISTS = (
     "outcome",
     "after_treatment",
@@ -77,7 +88,7 @@ def number(value: Any) -> Any:
 def typed(key: str, value: Any) -> Any:
     """A value of the type that its key needs."""
     try:
-        if key in ("seed", "thresholds", "at", "follow_up"):
+        if key in ("seed", "horizon", "thresholds", "at", "follow_up"):
             return number(value)
         if key == "compare":
             return TRUTH[value.lower()]

@@ -14,6 +14,8 @@ from orthogen.plans.plan import Plan
 from orthogen.training.seeds import derive_seed
 from orthogen.validation import require_at_least
 
+PAPERS_HORIZON = 5
+
 Oracle = Callable[[int, np.random.Generator], Array]
 """Draws true outcomes under the plan for each test patient, (patients, draws, D), standardised."""
 
@@ -30,6 +32,8 @@ class Benchmark:
         origin: The step at which it starts for the test patients.
         draws: Samples per test patient.
         oracle: The truth, if it is known.
+        named: The plan that shared networks are fitted for, if it is not `plan`. It may be no shorter.
+            One fit serves every replicate that has the same patients and the same `named`.
     """
 
     train: Cohort
@@ -39,6 +43,11 @@ class Benchmark:
     origin: int
     draws: int
     oracle: Oracle | None = None
+    named: Plan | None = None
+
+    @property
+    def named_plan(self) -> Plan:
+        return self.named or self.plan
 
 
 @dataclass
@@ -85,10 +94,12 @@ class Simulator(Dataset):
 
     Attributes:
         plan: A level, 0 or 1, for each stage; None for the paper's plan.
+        unnamed: Whether shared networks are still fitted for the paper's plan, and never told of `plan`.
         confounding: Multiplies the effect of the patient's state on the treatment's log-odds.
     """
 
     plan: list[int] | None = field(default=None, kw_only=True)
+    unnamed: bool = field(default=False, kw_only=True)
     confounding: float = field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -97,11 +108,17 @@ class Simulator(Dataset):
         if self.plan is not None and (not self.plan or not set(self.plan) <= {0, 1}):
             raise InputError(f"plan must list a level, 0 or 1, for each step, not {self.plan}.")
 
-    def chosen_plan(self, name: str, levels: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
-        """The name and levels of the user's plan, or else these."""
+    def chosen_plans(self, whole: Plan, tau: int) -> tuple[Plan, Plan]:
+        """The plan to score, and the one to fit for: the user's, or else the start of `whole` and `whole`."""
         if self.plan is None:
-            return name, levels
-        return "".join(map(str, self.plan)), tuple(self.plan)
+            return whole.first(tau), whole
+        own = Plan("".join(map(str, self.plan)), tuple(self.plan))
+        return own, whole if self.unnamed else own
+
+
+def fitted_horizon(tau: int, outcome_step: int) -> int:
+    """The same for all the paper's horizons, so that they share one fit."""
+    return max(tau, min(PAPERS_HORIZON, outcome_step))
 
 
 def stream(seed: int, purpose: str) -> np.random.Generator:

@@ -7,7 +7,15 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.special import expit
 
-from orthogen.benchmarks.base import Benchmark, Dataset, Simulator, complete_trajectories, origin_for, stream
+from orthogen.benchmarks.base import (
+    Benchmark,
+    Dataset,
+    Simulator,
+    complete_trajectories,
+    fitted_horizon,
+    origin_for,
+    stream,
+)
 from orthogen.data.scaling import Array, Scaler, fill_forward
 from orthogen.errors import InputError
 from orthogen.plans.plan import Plan
@@ -89,20 +97,21 @@ class SemiSynthetic(IcuDataset, Simulator):
     """Real covariates, with simulated treatments and outcomes."""
 
     def build(self, tau: int, seed: int) -> Benchmark:
-        origin = origin_for(len(self.plan) if self.plan else tau, HOURS - 1)
-        name, levels = self.chosen_plan("treated", (1,) * tau)
+        tau = len(self.plan) if self.plan else tau
+        origin = origin_for(tau, HOURS - 1)
+        plan, named = self.chosen_plans(Plan("treated", (1,) * fitted_horizon(tau, HOURS - 1)), tau)
         _, x = self.sample(seed)
         y, b, c = simulate_semi(x, stream(seed, "data"), self.confounding)
         scale = Scaler.fit(y[: self.train, :, None])
 
         def oracle(draws: int, rng: np.random.Generator) -> Array:
             outcome = y[-self.test :, origin, None].repeat(draws, 1)
-            for hour, level in enumerate(levels, origin + 1):
+            for hour, level in enumerate(plan.levels, origin + 1):
                 outcome = outcome_step(outcome, level, c[-self.test :, hour, None], hour, rng)
             return scale(outcome[..., None])
 
         data = complete_trajectories(with_current_treatment(x, b), scale(y[..., None]), b[:, 1:])
-        return Benchmark(*self.split(data), Plan(name, levels), origin, SEMI_DRAWS, oracle)
+        return Benchmark(*self.split(data), plan, origin, SEMI_DRAWS, oracle, named)
 
 
 @dataclass
@@ -118,4 +127,5 @@ class RealWorld(IcuDataset):
             stays.ventilated[:, 1:],
             observed=~np.isnan(stays.pressure),
         )
-        return Benchmark(*self.split(data), Plan("ventilated", (1,) * tau), origin, REAL_DRAWS)
+        named = Plan("ventilated", (1,) * fitted_horizon(tau, REAL_OUTCOME_HOUR))
+        return Benchmark(*self.split(data), named.first(tau), origin, REAL_DRAWS, named=named)

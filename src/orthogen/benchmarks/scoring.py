@@ -18,9 +18,10 @@ WORST_SHARE = 0.02
 
 
 class Scorer:
-    """Every learner meets the same patients, the same oracle draws and the same noise."""
+    """Every learner meets the same patients, the same oracle draws and the same noise, on any device."""
 
-    def __init__(self, benchmark: Benchmark, seed: int) -> None:
+    def __init__(self, benchmark: Benchmark, seed: int, device: torch.device | str = "cpu") -> None:
+        self.device = device
         self.benchmark = benchmark
         self.seed = seed
         self.metric = "w2_squared" if benchmark.oracle else "crps"
@@ -46,9 +47,10 @@ class Scorer:
         return predictor.sample(self.patients, self.rows, self.benchmark.draws, generator).double().numpy()
 
     def patient_scores(self, samples: Array) -> Array:
+        drawn = torch.as_tensor(samples).to(self.device)
         if self.benchmark.oracle:
-            return wasserstein(samples, self.truth)
-        return np.mean([crps(samples[..., j], self.truth[:, 0, j]) for j in range(samples.shape[2])], 0)
+            return wasserstein(drawn, self.truth)
+        return np.mean([crps(drawn[..., j], self.truth[:, 0, j]) for j in range(drawn.shape[2])], 0)
 
     def score(self, samples: Array) -> float:
         return float(self.patient_scores(samples).mean())

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_ndtr, ndtr
 
-from orthogen.benchmarks.base import Benchmark, Simulator, complete_trajectories, origin_for, stream
+from orthogen.benchmarks.base import (
+    Benchmark,
+    Simulator,
+    complete_trajectories,
+    fitted_horizon,
+    origin_for,
+    stream,
+)
 from orthogen.data.scaling import Array, Scaler
 from orthogen.plans.plan import Plan
 from orthogen.validation import require_at_least
@@ -85,15 +92,17 @@ class Synthetic(Simulator):
         require_at_least(2, self, "steps")
 
     def build(self, tau: int, seed: int) -> Benchmark:
-        origin = origin_for(len(self.plan) if self.plan else tau, self.steps - 1)
-        name, levels = self.chosen_plan("alternating", alternating(tau))
+        tau = len(self.plan) if self.plan else tau
+        origin = origin_for(tau, self.steps - 1)
+        whole = Plan("alternating", alternating(fitted_horizon(tau, self.steps - 1)))
+        plan, named = self.chosen_plans(whole, tau)
         x, y, a = simulate(self.patients, self.steps, stream(seed, "data"), self.confounding)
         scale_x = Scaler.fit(x[: self.train])
         scale_y = Scaler.fit(y[: self.train])
         start = x[-self.test :, origin].copy(), y[-self.test :, origin].copy()
 
         def oracle(draws: int, rng: np.random.Generator) -> Array:
-            return scale_y(intervene(*start, levels, draws, rng))
+            return scale_y(intervene(*start, plan.levels, draws, rng))
 
         data = complete_trajectories(scale_x(x), scale_y(y), a)
-        return Benchmark(*self.split(data), Plan(name, levels), origin, DRAWS, oracle)
+        return Benchmark(*self.split(data), plan, origin, DRAWS, oracle, named)

@@ -1,6 +1,6 @@
 """What the networks read of a patient: one token per row, and a fixed summary of the past."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,17 +63,36 @@ class Sequences(NamedTuple):
         return states.flatten(0, 1).index_select(0, self.positions)
 
 
+class Courses(NamedTuple):
+    """What a network that serves every plan is asked at each of R histories. All are int64.
+
+    Attributes:
+        steps: Each step of the plan, as a level or the number of a rule after the levels, (R, length).
+        horizons: After how many of them the outcome is wanted, (R, asked).
+        earlier: The levels that were given two and more steps ago, or -1, (R, lags).
+    """
+
+    steps: Tensor
+    horizons: Tensor
+    earlier: Tensor
+
+    def select(self, index: slice | np.ndarray) -> "Courses":
+        return Courses(*(part[index] for part in self))
+
+
 class HistoryBatch(NamedTuple):
     """Histories in groups of similar length, so that one long stay does not pad all the others.
 
     Attributes:
         order: Puts the groups' histories back in the order that was asked for; None with one group.
         summary: In that order, (R, summary).
+        courses: Likewise, for a network that takes the plan as an input.
     """
 
     groups: list[Sequences]
     order: Tensor | None
     summary: Tensor
+    courses: Courses | None = None
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "HistoryBatch":
         if device == self.summary.device:
@@ -83,9 +102,10 @@ class HistoryBatch(NamedTuple):
             return tensor.to(device, non_blocking=non_blocking)
 
         groups = [Sequences(*map(move, group)) for group in self.groups]
+        courses = None if self.courses is None else Courses(*map(move, self.courses))
         if self.order is None:
-            return HistoryBatch(groups, None, groups[0].summary)
-        return HistoryBatch(groups, move(self.order), move(self.summary))
+            return HistoryBatch(groups, None, groups[0].summary, courses)
+        return HistoryBatch(groups, move(self.order), move(self.summary), courses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,21 +136,15 @@ class Histories:
         first = np.searchsorted(chain, layout.offsets)[layout.patient]
         length = at_risk.numpy().cumsum() - first
 
-        def change(values: Tensor, lag: int) -> Tensor:
+        def change(lag: int, columns: int) -> Tensor:
             earlier = layout.ahead(-lag)
-            return (look_up(values, earlier) - values) * look_up(seen, earlier)
+            return (look_up(tokens[:, :columns], earlier) - tokens[:, :columns]) * look_up(seen, earlier)
 
-        time = torch.from_numpy(layout.step).float()
-        summary = [
-            tokens,
-            change(tokens, 1),
-            *(change(tokens[:, :past_outcomes], lag) for lag in OUTCOME_LAGS),
-            running_means(tokens, chain, length) - tokens,
-            torch.stack([time.log1p() - 2, 2 / (1 + time) - 0.4], -1),
-        ]
-        return cls(tokens, torch.cat(summary, -1), layout.step, chain, first, length)
+        means = running_means(tokens, chain, length)
+        summary = summarise(tokens, change, means, torch.from_numpy(layout.step), past_outcomes)
+        return cls(tokens, summary, layout.step, chain, first, length)
 
-    def batch(self, rows: np.ndarray) -> HistoryBatch:
+    def batch(self, rows: np.ndarray, courses: Courses | None = None) -> HistoryBatch:
         """The histories that end at these rows, which must be at risk. Each patient's are adjacent."""
         first = self.first[rows]
         opens = np.ones(len(rows), bool)
@@ -138,7 +152,7 @@ class Histories:
         lengths = np.maximum.reduceat(self.length[rows], opens.nonzero()[0])
         if len(lengths) * lengths.max() <= 2 * lengths.sum() + FREE_PADDING:
             whole = self._sequences(rows, opens, lengths)
-            return HistoryBatch([whole], None, whole.summary)
+            return HistoryBatch([whole], None, whole.summary, courses)
         size_class = np.ceil(np.log2(lengths))
         class_of_row = size_class[opens.cumsum() - 1]
         groups = [
@@ -146,7 +160,7 @@ class Histories:
             for k in np.unique(size_class)
         ]
         order = class_of_row.argsort(kind="stable").argsort()
-        return HistoryBatch(groups, torch.from_numpy(order), self.summary[rows])
+        return HistoryBatch(groups, torch.from_numpy(order), self.summary[rows], courses)
 
     def chunks(self, rows: np.ndarray) -> Iterator[slice]:
         """Splits rows that are in order into runs of whole patients, each with a modest number of tokens."""
@@ -166,6 +180,29 @@ class Histories:
             positions=torch.from_numpy((opens.cumsum() - 1) * longest + self.length[rows] - 1),
             summary=self.summary.index_select(0, torch.from_numpy(rows)),
         )
+
+
+def summarise(
+    token: Tensor, change: Callable[[int, int], Tensor], mean: Tensor, step: Tensor, past_outcomes: int
+) -> Tensor:
+    """The summaries of some histories.
+
+    Args:
+        token: The last of each, (R, token).
+        change: Given a lag and a number of columns, how much greater those were then; 0 in a gap.
+        mean: Of all their tokens.
+        step: Of the last, (R,).
+        past_outcomes: How many of the columns are those.
+    """
+    time = step.to(token.dtype)
+    parts = [
+        token,
+        change(1, token.shape[1]),
+        *(change(lag, past_outcomes) for lag in OUTCOME_LAGS),
+        mean - token,
+        torch.stack([time.log1p() - 2, 2 / (1 + time) - 0.4], -1),
+    ]
+    return torch.cat(parts, -1)
 
 
 def running_means(tokens: Tensor, chain: np.ndarray, length: np.ndarray) -> Tensor:

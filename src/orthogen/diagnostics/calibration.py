@@ -133,7 +133,7 @@ def doubly_robust_crps(
     for sampler in samplers.values():
         draws = sampler(windows.cohort, origins, DRAWS, torch.Generator().manual_seed(seed + 1))
         draws = by_outcome(draws).sort(-1).values.contiguous()
-        score = -torch.as_tensor(mean_gap(draws.numpy())) / 2
+        score = -mean_gap(draws) / 2
         distances = expected_distance(draws[origin_of_term], y)
         scores.append(score.index_add_(0, origin_of_term, terms.weight[:, None] * distances))
     patient = windows.cohort.patient[origins]

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.diagnostics import support as verdicts
 from orthogen.diagnostics.barriers import Barrier, behind, find_barriers
+from orthogen.diagnostics.following import FollowNetwork, SharedChance
 from orthogen.diagnostics.support import (
     MOST_UNSUPPORTED,
     Support,
@@ -29,11 +30,14 @@ TRAITS_NAMED = 2
 LEAST_TRAIT = 0.5  # SDs
 
 
-def fit_support(design: Design, windows: Windows) -> Support:
+def fit_support(design: Design, windows: Windows, shared: FollowNetwork | None) -> Support:
+    """Without a `shared` network for the chance of following, the plan gets its own."""
     plan = windows.plan
     origins = windows.origins
     follows = plan.completed(design.cohort)
-    network = fit_follow_chance(windows.nuisances.problem, plan)
+    network = (
+        fit_follow_chance(windows.nuisances.problem, plan) if shared is None else SharedChance(shared, plan)
+    )
     barriers = find_barriers(plan, design.cohort, design.encoding)
     followers = design.cohort.patients_in(follows)
     support = Support(network, count_followers(plan, design.cohort), followers, 0.0, barriers)

@@ -10,6 +10,7 @@ from orthogen.data.cohort import Cohort
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.barriers import Barrier, behind
 from orthogen.diagnostics.edges import Takers, upper_edge
+from orthogen.diagnostics.following import SharedChance
 from orthogen.learning.drawing import views
 from orthogen.learning.problem import Blueprint, Problem, require_rows
 from orthogen.learning.score import ScoreModule, Terms, WeightedScore
@@ -28,6 +29,7 @@ UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a r
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, BARRED, UNLIKELY, BARRED_LATER = range(6)
 
 
+Chance = BernoulliLaw | SharedChance
 Events = tuple[Tensor, Tensor]
 """For each row of a cohort, its weight and whether an event happened in its window."""
 
@@ -38,7 +40,7 @@ def blank_chance(blueprint: Blueprint) -> BernoulliLaw:
 
 def fit_chance(problem: Problem, plan: Plan, name: str, training: Events, stopping: Events) -> BernoulliLaw:
     """The chance of an event in the plan's window, given the history at its origin."""
-    task = Task(f"{plan.name}/{name}", "support")
+    task = Task(name, "support", plan=plan.name)
     settings = problem.settings
 
     def objective(cohort: Cohort, weights: Tensor, events: Tensor, validating: bool) -> WeightedScore:
@@ -68,8 +70,14 @@ def fit_follow_chance(problem: Problem, plan: Plan) -> BernoulliLaw:
     return fit_chance(problem, plan, "support", training, stopping)
 
 
-def chances(network: BernoulliLaw, cohort: Cohort, rows: Tensor) -> Array:
-    return views(network, cohort.histories, rows).flatten().sigmoid().cpu().double().numpy()
+def chances(network: Chance, cohort: Cohort, rows: Tensor) -> Array:
+    if isinstance(network, SharedChance):
+        return network(cohort, rows)
+    return views(network, cohort, rows).flatten().sigmoid().cpu().double().numpy()
+
+
+def usual_least_chance(share_following: float) -> float:
+    return min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * share_following)
 
 
 def least_chance(chance: Array, takes: Tensor, patient: Tensor) -> float:
@@ -82,7 +90,7 @@ def least_chance(chance: Array, takes: Tensor, patient: Tensor) -> float:
     if not takers.any():
         return 0.0
     edge = upper_edge(-chance, Takers(takers, patient.numpy()), EXPECTED_AT_EDGE)
-    usual = min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * float(takers.mean()))
+    usual = usual_least_chance(float(takers.mean()))
     return usual if edge is None else max(usual, -edge)
 
 
@@ -103,21 +111,23 @@ class Support:
     """Judges patients for one plan.
 
     Attributes:
-        network: From `fit_follow_chance`.
+        network: The chance of following: from `fit_follow_chance`, or the shared network's.
         counts: From `count_followers`.
         followers: Patients who follow the plan from any origin.
         least_chance: Of following, for a patient to be supported.
         barriers: Kinds of patient who never take one of its steps.
         barred_later: The chance of coming, under the plan, to a later step that nobody so placed takes.
             None where hardly anyone does.
+        first_step: For a plan that was not named, the chance of starting it and the least that will do.
     """
 
-    network: BernoulliLaw
+    network: Chance
     counts: Array
     followers: int
     least_chance: float = LEAST_CHANCE
     barriers: list[Barrier] = field(default_factory=list)
-    barred_later: BernoulliLaw | None = None
+    barred_later: Chance | None = None
+    first_step: tuple[Chance, float] | None = None
 
     def judge(self, cohort: Cohort, rows: Tensor) -> tuple[np.ndarray, Array]:
         """A verdict, and the chance of following, for the rows in a mask."""
@@ -125,11 +135,14 @@ class Support:
         later = np.zeros_like(chance)
         if self.barred_later is not None:
             later = chances(self.barred_later, cohort, rows)
+        unlikely = chance < self.least_chance
+        if self.first_step is not None:
+            unlikely |= chances(self.first_step[0], cohort, rows) < self.first_step[1]
         reasons = {
             FEW_FOLLOWERS: np.full(len(chance), self.followers < LEAST_FOLLOWERS),
             NOBODY_THEN: self._nobody_then(cohort, rows),
             BARRED: behind(self.barriers, 0, cohort)[rows].numpy(),
-            UNLIKELY: chance < self.least_chance,
+            UNLIKELY: unlikely,
             BARRED_LATER: later > MOST_UNSUPPORTED,
         }
         return np.select(list(reasons.values()), list(reasons), SUPPORTED), chance

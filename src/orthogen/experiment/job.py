@@ -9,16 +9,16 @@ from omegaconf import DictConfig
 
 from orthogen.benchmarks.base import Benchmark, Dataset
 from orthogen.errors import InputError
-from orthogen.experiment.keys import job_key, score_key, settings_key
+from orthogen.experiment.keys import job_key, score_key, settings_key, without
 from orthogen.experiment.schema import CONFIGS, SECTIONS, RunConfig
 from orthogen.experiment.wiring import build, described, plain, require_known, typed
 from orthogen.learning import METHOD_VERSION
-from orthogen.learning.catalogue import MODULES
+from orthogen.learning.catalogue import module_of, named, require_fitting_module
 from orthogen.learning.method import Method
-from orthogen.learning.parts import TARGET, Description, class_of, describe, is_built_in
+from orthogen.learning.parts import TARGET, Description, describe, is_built_in
 from orthogen.learning.problem import Problem
 from orthogen.learning.settings import PARTS, Corruption, Part, Settings
-from orthogen.learning.weights import named, renamed
+from orthogen.learning.weights import renamed
 from orthogen.nn.backbone import BackboneFactory
 from orthogen.nn.transformer import TransformerSettings
 from orthogen.system.files import digest
@@ -60,7 +60,9 @@ class Job:
         description |= {key: asdict(section) for key, section in sections.items()}
         parts = {}
         for key in PARTS:
-            parts[key], description[key] = part_of(plain(config[key], key), key, nodes["encoder"])
+            parts[key], description[key] = part_of(
+                plain(config[key], key), key, nodes["encoder"], sections["method"].shared
+            )
         callbacks = plain(config.callbacks, "callbacks")
         description["callbacks"] = {
             name: described(plain(node, f"callbacks.{name}"), f"callbacks.{name}")
@@ -108,6 +110,11 @@ class Job:
         return None if is_built_in(section) else settings_key({"learner": section})
 
     @property
+    def fit_key(self) -> str:
+        """For shared networks, whose patients and named plan stand for the data set and tau."""
+        return settings_key(without(self.described, ["dataset", "learner"]), METHOD_VERSION, self.seed)
+
+    @property
     def propensity_key(self) -> str:
         """The propensity knows no horizon and no backbone, so jobs that differ only in those share this."""
         sections = {name: self.described[name] for name in PROPENSITY_SECTIONS}
@@ -127,6 +134,7 @@ class Job:
             seed=self.seed,
             corruption=self.corruption,
             runtime=runtime,
+            plans=(benchmark.named_plan,),
         )
 
 
@@ -136,14 +144,15 @@ def without_path(dataset: Description) -> Description:
     return rest if is_built_in(dataset) or "path" not in dataset else rest | {"path": digest(dataset["path"])}
 
 
-def part_of(node: Description, key: str, common_encoder: Description) -> tuple[Part, Description]:
+def part_of(
+    node: Description, key: str, common_encoder: Description, shared: bool
+) -> tuple[Part, Description]:
     """An encoder that names no class is a set of changes to the common one."""
     encoder = plain(node.pop("encoder", None) or {}, f"{key}.encoder")
     changes = plain(node.pop("trainer", None) or {}, f"{key}.trainer")
-    node.setdefault(TARGET, describe(MODULES[key])[TARGET])
+    node.setdefault(TARGET, describe(module_of(key, shared))[TARGET])
     part = Part(module=build(node, key))
-    if not issubclass(class_of(part.module), MODULES[key]):
-        raise InputError(f"{key} must be a subclass of {describe(MODULES[key])[TARGET]}.")
+    require_fitting_module(key, part.module, shared)
     description = described(node, key)
     if encoder:
         encoder = encoder if TARGET in encoder else common_encoder | encoder

@@ -24,15 +24,19 @@ def run_replicate(
 ) -> Measured:
     plan = benchmark.plan
     plan.require_support(benchmark.train)
-    scorer = Scorer(benchmark, job.seed)
+    scorer = Scorer(benchmark, job.seed, runtime.device)
     data = job.dataset.fingerprint()
     patients = [content_digest(split) for split in (benchmark.train, benchmark.validation)]
     surroundings = [patients, engine_digest(), runtime.device.type]
     cache = Cache([job.key, data, *surroundings], use_cache)
     propensities = Cache([job.propensity_key, *surroundings], use_cache)
+    named = benchmark.named_plan
+    # A policy has no name that another job could know it by.
+    shareable = len(named.levels) == named.tau
+    all_horizons = Cache([job.fit_key, named.levels, *surroundings], use_cache) if shareable else cache
 
     def remember(task: Task, fit: Callable[[], State]) -> State:
-        store = propensities if task.part == "propensity" else cache
+        store = propensities if task.part == "propensity" else cache if task.plan else all_horizons
         return store.weights([task.title, job.method_key(task.method)], fit)
 
     start = time.perf_counter()
@@ -63,6 +67,6 @@ def run_replicate(
             round(ratio, 4) for ratio in windows.ratios[windows.origins].mean(0).tolist()
         ]
     measured["seconds"] = {"fit": fitted - start, "evaluate": time.perf_counter() - fitted}
-    measured["reused"] = cache.hits + propensities.hits > 0
+    measured["reused"] = cache.hits + propensities.hits + all_horizons.hits > 0
     plot_samples(samples, scorer.truth).savefig(folder / "distributions.png", dpi=110)
     return measured

@@ -23,6 +23,8 @@ from orthogen.learning.method import Predictor
 from orthogen.learning.parts import Absent, describe, rebuild
 from orthogen.learning.problem import Blueprint, restored, state_of
 from orthogen.learning.recipes import describe_method, describe_recipe, method_from, recipe_from
+from orthogen.plans.plan import Plan
+from orthogen.plans.repertoire import Repertoire
 from orthogen.system.files import atomic
 from orthogen.training.devices import choose_device
 
@@ -37,6 +39,11 @@ def moments(benchmark: Benchmark) -> list[float]:
     return [float(part.double().abs().sum()) for part in parts]
 
 
+def planned(plan: Plan) -> list[int | None]:
+    """Its levels, and None for a policy, which only the data set's code can give again."""
+    return [stage if isinstance(stage, int) else None for stage in plan.stages]
+
+
 def save_run(folder: Path, job: Job, benchmark: Benchmark, predictors: Mapping[str, Predictor]) -> None:
     dataset = describe(job.dataset)
     dataset.pop("path", None)
@@ -46,6 +53,8 @@ def save_run(folder: Path, job: Job, benchmark: Benchmark, predictors: Mapping[s
         "tau": job.tau,
         "seed": job.seed,
         "patients": moments(benchmark),
+        "plan": planned(benchmark.plan),
+        "named": planned(benchmark.named_plan),
         "shape": asdict(next(iter(predictors.values())).shape),
         "recipe": describe_recipe(job.settings, job.backbone),
         "methods": [describe_method(predictor.method) for predictor in predictors.values()],
@@ -90,9 +99,15 @@ class Run:
         return benchmark
 
     def sample(
-        self, learner: str, draws: int, cohort: Cohort | None = None, origin: int | None = None, seed: int = 0
+        self,
+        learner: str,
+        draws: int,
+        cohort: Cohort | None = None,
+        origin: int | None = None,
+        seed: int = 0,
+        plan: Sequence[int] | None = None,
     ) -> np.ndarray:
-        """Draws of the standardised outcome under the run's plan.
+        """Draws of the standardised outcome under a plan.
 
         Args:
             learner: One of `predictors`.
@@ -100,6 +115,7 @@ class Run:
             cohort: By default the test patients.
             origin: The step at which the plan starts; by default the one that was scored.
             seed: Of the draws.
+            plan: Levels to ask a shared network about; by default the run's plan.
 
         Returns:
             (patients at risk at the origin, draws, outcomes).
@@ -109,6 +125,8 @@ class Run:
         cohort = self.benchmark.test if cohort is None else cohort
         origin = self.benchmark.origin if origin is None else origin
         predictor = self.predictors[learner]
+        if plan is not None:
+            predictor = predictor.under(Plan("asked", tuple(map(int, plan))))
         if cohort.shape != predictor.shape:
             raise InputError(
                 f"The run was fitted to {predictor.shape}, and these patients have {cohort.shape}."
@@ -137,12 +155,21 @@ def load_run(folder: str | PathLike[str], device: str = "auto", *, parts: Sequen
     if header["format"] > RUN_MODEL_FORMAT:
         raise InputError(f"{path} was written by a newer OrthoGen. Upgrade to read it.")
     build = partial(rebuild, built_in=CLASSES, own=parts)
-    blueprint = Blueprint(Shape(**header["shape"]), *recipe_from(header["recipe"], build))
+    dataset = build(header["dataset"])
+    plan, named = (Plan(key, tuple(header[key])) for key in ("plan", "named"))
+    if None in header["plan"] + header["named"]:
+        benchmark = Run({}, dataset, header["tau"], header["seed"], header["patients"]).benchmark
+        plan = benchmark.plan
+        named = benchmark.named_plan
+    shape = Shape(**header["shape"])
+    blueprint = Blueprint(
+        shape, *recipe_from(header["recipe"], build), Repertoire(shape.levels, named.tau, (named,))
+    )
     predictors = {}
     for number, saved in enumerate(header["methods"]):
         method = method_from(saved, build)
         prefix = f"{number}/"
         state = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
         network = restored(partial(method.blank, blueprint), state, choose_device(device))
-        predictors[method.name] = Predictor(method, network, blueprint.shape)
-    return Run(predictors, build(header["dataset"]), header["tau"], header["seed"], header["patients"])
+        predictors[method.name] = Predictor(method, network, blueprint, plan)
+    return Run(predictors, dataset, header["tau"], header["seed"], header["patients"])

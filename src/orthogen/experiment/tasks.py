@@ -14,8 +14,10 @@ from orthogen.experiment.job import Job
 from orthogen.experiment.results import Measured
 from orthogen.learning.continuation import stage_module
 from orthogen.learning.settings import Corruption
+from orthogen.learning.shared_continuation import one_step_module
 from orthogen.learning.weights import Learner
 from orthogen.training.loop import train
+from orthogen.training.module import NetworkModule
 from orthogen.training.runtime import Runtime, Task
 from orthogen.training.seeds import derive_seed, seeded
 
@@ -36,7 +38,11 @@ def run_search(job: Job, benchmark: Benchmark, runtime: Runtime, folder: Path, u
         everyone = torch.ones(len(problem.train), dtype=torch.bool)
         task = Task("terminal", "continuation")
         with seeded(derive_seed(job.seed, "search"), runtime.device):
-            module = stage_module(problem, task, plan, plan.tau - 1, everyone, successor=None)
+            module: NetworkModule
+            if job.settings.method.shared:
+                module = one_step_module(problem, task)
+            else:
+                module = stage_module(problem, task, plan, plan.tau - 1, everyone, successor=None)
             train(module, task, runtime)
         return module.stopper.best_loss
 

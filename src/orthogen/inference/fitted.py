@@ -2,40 +2,64 @@
 
 from dataclasses import dataclass
 
+from orthogen.diagnostics.atlas import Atlas
+from orthogen.diagnostics.following import FollowNetwork
 from orthogen.diagnostics.support import Support
+from orthogen.errors import InputError
 from orthogen.inference.evidence import Evidence
 from orthogen.inference.request import Request
 from orthogen.learning.method import Predictor
 from orthogen.learning.nuisances import Continuation, Nuisances
 from orthogen.learning.propensity import PropensityNetwork
+from orthogen.plans.plan import Plan
+from orthogen.plans.rules import is_list
 from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
+from orthogen.tables.starts import origins_of
 from orthogen.training.runtime import Runtime
 
 
 @dataclass(frozen=True)
-class FittedPlan:
-    """All that has been fitted for one plan.
+class PatientPlan:
+    """All that answers for a patient under one plan.
 
     Attributes:
-        stages: As the user wrote them.
-        predictor: Answers for a patient.
-        continuation: With the propensity, answers for the population.
-        support: Judges whether the data can answer for a patient.
-        decision: The step that population answers describe by default.
+        predictor: Gives the answer, and has the plan.
+        support: Judges whether the data can give one.
         steps_needed: The known steps that a short history must end with; None if only a whole one will do.
     """
 
-    stages: list[str]
     predictor: Predictor
-    continuation: Continuation
     support: Support
-    decision: int
     steps_needed: int | None
 
     @property
     def tau(self) -> int:
-        return len(self.stages)
+        return self.predictor.plan.tau
+
+
+@dataclass(frozen=True)
+class FittedPlan(PatientPlan):
+    """A named plan, which has population answers too.
+
+    Attributes:
+        stages: As the user wrote them.
+        continuation: With the propensity, answers for the population.
+        decision: The step that population answers describe by default.
+    """
+
+    stages: list[str]
+    continuation: Continuation
+    decision: int
+
+
+@dataclass(frozen=True)
+class AnyPlan:
+    """What a fit with shared networks has for the plans that were not named. See `PatientPlan`."""
+
+    atlas: Atlas
+    following: FollowNetwork
+    steps_needed: int | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +71,7 @@ class FittedModel:
         encoding: How its table was read.
         propensities: One for each fold.
         plans: By name.
+        any_plan: None if each plan has networks of its own.
         thresholds: Those that the user named, per outcome.
         evidence: Its population averages and diagnostics.
         fingerprint: Of the encoded table, to recognise it again.
@@ -57,12 +82,49 @@ class FittedModel:
     encoding: Encoding
     propensities: list[PropensityNetwork]
     plans: dict[str, FittedPlan]
+    any_plan: AnyPlan | None
     thresholds: list[list[float]]
     evidence: Evidence
     fingerprint: str
     versions: dict[str, str]
 
+    def named(self, plan: object) -> str:
+        """The name of one of its plans."""
+        if str(plan) in self.plans:
+            return str(plan)
+        has = f"The model has: {', '.join(self.plans)}."
+        if is_list(plan):
+            raise InputError(f"Only `predict` takes a list of levels. This needs a named plan. {has}")
+        raise InputError(f"Plan '{plan}' was not fitted. {has}")
+
+    def for_patients(self, plan: Plan) -> PatientPlan:
+        """A plan with the steps of a named one is judged as that one is."""
+        for named in self.plans.values():
+            if named.predictor.plan.stages == plan.stages:
+                return named
+        predictor = next(iter(self.plans.values())).predictor
+        if self.any_plan is None or not predictor.serves_all:
+            raise InputError(
+                "This model has networks for each of its plans, so it answers only for those, at their end. "
+                "Fit it again, with the default learner and settings, to ask about others."
+            )
+        repertoire = predictor.blueprint.repertoire
+        if plan.tau > repertoire.horizon:
+            raise InputError(
+                f"The plan has {plan.tau} steps, and the model was fitted for up to {repertoire.horizon}. "
+                f"Fit it again with horizon={plan.tau}."
+            )
+        begins_named = any(x.stages[: plan.tau] == plan.stages for x in repertoire.plans)
+        if len(plan.levels) < plan.tau and not begins_named:
+            raise InputError("A plan with a rule must be named in plans= when the model is fitted.")
+        support = self.any_plan.atlas.support(
+            self.any_plan.following, plan, origins_of(self.encoding, plan.tau)
+        )
+        return PatientPlan(predictor.under(plan), support, self.any_plan.steps_needed)
+
     def nuisances(self, design: Design, runtime: Runtime) -> Nuisances:
         """Its own, together with the patients that they were fitted to."""
         continuations = {name: plan.continuation for name, plan in self.plans.items()}
-        return Nuisances(self.request.problem(design, runtime), self.propensities, continuations)
+        first_laws = [laws[0] for laws in next(iter(continuations.values()))]
+        shared = first_laws if self.request.settings.method.shared else []
+        return Nuisances(self.request.problem(design, runtime), self.propensities, continuations, shared)

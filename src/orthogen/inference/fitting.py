@@ -3,11 +3,12 @@
 import platform
 from importlib.metadata import version
 
+from orthogen.diagnostics.atlas import fit_atlas
 from orthogen.diagnostics.audit import Audit
 from orthogen.diagnostics.short_histories import ShortHistories
 from orthogen.diagnostics.shortfall import fit_support
 from orthogen.inference.evidence import gather_evidence, has_followers, study_windows
-from orthogen.inference.fitted import FittedModel, FittedPlan
+from orthogen.inference.fitted import AnyPlan, FittedModel, FittedPlan
 from orthogen.inference.request import Request
 from orthogen.learning.method import Method
 from orthogen.learning.nuisances import Nuisances
@@ -29,6 +30,15 @@ def methods_to_fit(request: Request, nuisances: Nuisances, plan: Plan) -> list[M
     return [request.method, *others] if request.compare else [request.method]
 
 
+def steps_needed_by_any(short_histories: ShortHistories, named: list[FittedPlan]) -> int | None:
+    """The most that a named plan needs, or one step at any level, which leans on the history most."""
+    predictor = named[0].predictor
+    levels = range(predictor.shape.levels if predictor.serves_all else 0)
+    needs = [short_histories.steps_needed(predictor.under(Plan("", (level,)))) for level in levels]
+    needs += [plan.steps_needed for plan in named]
+    return None if None in needs else max(filter(None, needs))
+
+
 def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) -> FittedModel:
     """`design` is the request's, of this panel."""
     thresholds = request.named_thresholds(design.encoding)
@@ -36,6 +46,7 @@ def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) 
     nuisances = Nuisances(request.problem(design, runtime))
     windows = study_windows(design, nuisances)
     short_histories = ShortHistories(design, panel.records)
+    atlas, following = fit_atlas(design, windows[0]) if request.settings.method.shared else (None, None)
     plans = {}
     samplers = {}
     for (name, plan), whole in zip(design.plans.items(), windows, strict=True):
@@ -47,16 +58,20 @@ def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) 
             stages=request.plans[name],
             predictor=predictors[0],
             continuation=nuisances.continuation(plan),
-            support=fit_support(design, whole),
+            support=fit_support(design, whole, following),
             decision=decisions[name],
             steps_needed=short_histories.steps_needed(predictors[0]),
         )
+    any_plan = None
+    if atlas is not None and following is not None:
+        any_plan = AnyPlan(atlas, following, steps_needed_by_any(short_histories, list(plans.values())))
     supports = {name: plan.support for name, plan in plans.items()}
     return FittedModel(
         request=request,
         encoding=design.encoding,
         propensities=nuisances.propensities,
         plans=plans,
+        any_plan=any_plan,
         thresholds=thresholds,
         evidence=gather_evidence(design, Audit.of(panel, design), windows, supports, samplers, thresholds),
         fingerprint=fingerprint(design.cohort),

@@ -1,18 +1,37 @@
 """Runs a fitted model on new patients."""
 
-from orthogen.data.limits import MAX_DRAWN_VALUES
+from itertools import islice
+from typing import Any
+
+from orthogen.data.limits import MAX_DRAWN_VALUES, MAX_PLAN_STEPS
 from orthogen.errors import InputError
-from orthogen.inference.fitted import FittedModel
+from orthogen.inference.fitted import FittedModel, PatientPlan
 from orthogen.inference.prediction import Prediction
 from orthogen.inference.verdicts import judge_patients, require_predictable
+from orthogen.plans.plan import Plan
+from orthogen.plans.rules import is_list, resolve_plan, written_plans
+from orthogen.tables.encoding import Encoding
 from orthogen.tables.query import Query
 
 
+def asked_plan(model: FittedModel, plan: Any, horizon: int | None) -> Plan:
+    """The first `horizon` steps of a named plan or of a list. A list is named by its levels."""
+    if is_list(plan):
+        name = f"[{', '.join(map(str, islice(plan, MAX_PLAN_STEPS)))}]"
+        whole = resolve_plan(name, written_plans({name: plan})[name], model.encoding.vocabulary)
+    else:
+        whole = model.plans[model.named(plan)].predictor.plan
+    if horizon is not None and horizon > whole.tau:
+        raise InputError(
+            f"horizon is {horizon}, and plan '{whole.name}' ends after step {whole.tau}. "
+            "Give a list with a level for every step."
+        )
+    return whole.first(horizon or whole.tau)
+
+
 def predict_patients(
-    model: FittedModel, query: Query, plan: str, draws: int, seed: int, force: bool
+    encoding: Encoding, query: Query, plan: str, fitted: PatientPlan, draws: int, seed: int, force: bool
 ) -> Prediction:
-    fitted = model.plans[plan]
-    encoding = model.encoding
     patients = len(query.step)
     if patients * draws * len(encoding.outcomes) > MAX_DRAWN_VALUES:
         raise InputError(
@@ -20,7 +39,7 @@ def predict_patients(
             "Use fewer draws, or predict the patients in parts."
         )
     require_predictable(encoding, plan, fitted.tau, query.step)
-    details = judge_patients(query, encoding, plan, fitted)
+    details = judge_patients(query, encoding, fitted)
     return Prediction(
         plan=plan,
         details=details,

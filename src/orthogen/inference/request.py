@@ -36,6 +36,7 @@ class Request:
     at: float | None = None
     compare: bool = True
     among: str = EVERYONE
+    horizon: int | None = None
 
     def design(self, panel: Panel) -> Design:
         """Checks the request against the data."""
@@ -46,6 +47,11 @@ class Request:
         with problems.noted():
             self.decisions(design)
         cohort = design.cohort
+        if self.horizon and not cohort.origins(self.horizon).any():
+            problems.messages.append(
+                f"horizon is {self.horizon}, and the study's last outcome comes "
+                f"{design.encoding.label_steps[-1]} steps after its first decision. Use a shorter one."
+            )
         followers = {
             name: cohort.by_patient(plan.completed(cohort)) > 0 for name, plan in design.plans.items()
         }
@@ -104,4 +110,13 @@ class Request:
     def problem(self, design: Design, runtime: Runtime) -> Problem:
         train = design.cohort.select(design.part == TRAIN)
         stop = design.cohort.select(design.part == STOP)
-        return Problem(train, stop, self.backbone, self.settings, self.seed, runtime=runtime)
+        return Problem(
+            train,
+            stop,
+            self.backbone,
+            self.settings,
+            self.seed,
+            runtime=runtime,
+            plans=tuple(design.plans.values()),
+            horizon=self.horizon or 1,
+        )

@@ -7,9 +7,9 @@ from orthogen.data.cohort import UNKNOWN
 from orthogen.diagnostics.shortfall import later_barrier
 from orthogen.diagnostics.support import BARRED, BARRED_LATER, FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY
 from orthogen.inference.blanks import hangs_on_blanks
-from orthogen.inference.fitted import FittedPlan
+from orthogen.inference.fitted import PatientPlan
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import resolve_plan, rules_of
+from orthogen.plans.rules import rules_of
 from orthogen.tables.encoding import RARE, Encoding
 from orthogen.tables.query import Query
 from orthogen.tables.starts import origins_of, require_start
@@ -21,15 +21,19 @@ REASONS = {
 }
 
 
-def require_predictable(encoding: Encoding, plan: str, tau: int, steps: np.ndarray) -> None:
+def is_predictable(encoding: Encoding, tau: int, step: int) -> bool:
     """An outcome that is recorded throughout may be asked for past the study's end, and no other."""
     origins = origins_of(encoding, tau)
+    return step in origins or (not encoding.timing.final and step > origins[-1])
+
+
+def require_predictable(encoding: Encoding, plan: str, tau: int, steps: np.ndarray) -> None:
     for step in np.unique(steps).tolist():
-        if encoding.timing.final or step <= origins[-1]:
-            require_start(encoding, plan, tau, step, origins)
+        if not is_predictable(encoding, tau, step):
+            require_start(encoding, plan, tau, step, origins_of(encoding, tau))
 
 
-def judge_patients(query: Query, encoding: Encoding, plan: str, fitted: FittedPlan) -> pd.DataFrame:
+def judge_patients(query: Query, encoding: Encoding, fitted: PatientPlan) -> pd.DataFrame:
     """Where several reasons hold, the one that the user should mend first is given."""
     timing = encoding.timing
     support = fitted.support
@@ -45,7 +49,7 @@ def judge_patients(query: Query, encoding: Encoding, plan: str, fitted: FittedPl
     for feature in encoding.features:
         values = query.at_decision(query.cohort.state[feature.name])
         reason[feature.out_of_reach(values)] = f"{feature.name} lies far outside the data; check its unit"
-    unread = unread_by_rules(query, encoding, resolve_plan(plan, fitted.stages, encoding.vocabulary))
+    unread = unread_by_rules(query, encoding, fitted.predictor.plan)
     for text, patients in (unread | incomplete(query, encoding, fitted.steps_needed)).items():
         reason[patients] = text
     reason[query.step >= timing.steps] = "the decision comes later than any time in the study"

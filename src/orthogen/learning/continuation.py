@@ -45,9 +45,7 @@ def stage_objective(
             return cohort.labels[next_rows][:, None] + problem.corruption.label_shift
         generator = torch.default_generator
         noise = normal_noise(int(rows.sum()), draws, cohort.outcomes, generator, paired=not method.redraw)
-        return draw(
-            successor.pseudo_outcomes, views(successor, cohort.histories, next_rows), noise, generator
-        )
+        return draw(successor.family.pseudo_outcomes, views(successor, cohort, next_rows), noise, generator)
 
     return WeightedScore(cohort, rows, Terms.of(rows[:, None].float()), outcomes, method, validating)
 
@@ -62,7 +60,7 @@ def stage_module(
     rows = plan.stage_rows(problem.validation, stage)
     validation = stage_objective(problem, problem.validation, rows, successor, validating=True)
     require_rows(task, objective, validation)
-    law = problem.blueprint.law(settings.continuation)
+    law = problem.blueprint.stage_law(settings.continuation)
     warm = successor is not None and settings.method.warm_start
     if successor is not None and warm:
         law.load_state_dict(successor.state_dict())
@@ -72,7 +70,7 @@ def stage_module(
 
 def fit_stage(problem: Problem, plan: Plan, stage: int, fold: int, successor: Law | None) -> Law:
     """The law xi_stage, on the training patients outside this fold."""
-    task = Task(f"{plan.name}/stage {stage}/fold {fold}", "continuation")
+    task = Task(f"stage {stage}/fold {fold}", "continuation", plan=plan.name)
 
     def fit() -> Law:
         module = stage_module(problem, task, plan, stage, problem.fold_of != fold, successor)
@@ -80,7 +78,7 @@ def fit_stage(problem: Problem, plan: Plan, stage: int, fold: int, successor: La
         return module.network
 
     def blank() -> Law:
-        return problem.blueprint.law(problem.settings.continuation)
+        return problem.blueprint.stage_law(problem.settings.continuation)
 
     return problem.fitted(task, ("stage", stage, fold), fit, blank)
 

@@ -2,23 +2,36 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.histories import Histories
+from orthogen.data.cohort import Cohort
+from orthogen.data.histories import Courses, Histories
 from orthogen.errors import TrainingError
 from orthogen.nn.laws import HistoryNetwork
+from orthogen.plans.plan import Plan
 from orthogen.training.devices import device_of
 
 DRAWS_PER_BLOCK = 16_384
 
 
-@torch.no_grad()
-def views(network: HistoryNetwork, histories: Histories, rows: Tensor) -> Tensor:
-    """The network's view of each row in a mask, on its device."""
-    device = device_of(network)
+def views(network: HistoryNetwork, cohort: Cohort, rows: Tensor, plan: Plan | None = None) -> Tensor:
+    """The network's view of each row in a mask, on its device. A shared one needs the `plan`."""
     index = rows.numpy().nonzero()[0]
-    parts = [network(histories.batch(index[chunk]).to(device)) for chunk in histories.chunks(index)]
+    return views_at(network, cohort.histories, index, network.courses(cohort, index, plan))
+
+
+@torch.no_grad()
+def views_at(
+    network: HistoryNetwork, histories: Histories, rows: np.ndarray, courses: Courses | None = None
+) -> Tensor:
+    """The same for rows by number, which are in order and may repeat."""
+    device = device_of(network)
+    parts = []
+    for chunk in histories.chunks(rows):
+        batch = histories.batch(rows[chunk], courses and courses.select(chunk))
+        parts.append(network(batch.to(device)))
     return torch.cat(parts) if parts else torch.empty(0, 0, device=device)
 
 

@@ -1,7 +1,7 @@
 """A method fits a plan and gives a predictor. Every learner is one, and users may add others."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from orthogen.errors import InputError
 from orthogen.learning.drawing import require_finite, row_blocks
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Blueprint
+from orthogen.learning.settings import Settings
 from orthogen.plans.plan import Plan
 from orthogen.training.runtime import Task
 
@@ -34,7 +35,7 @@ class Method(ABC):
         """The trained network. `nuisances.problem` has the patients; nuisances are fitted only if used."""
 
     @abstractmethod
-    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor) -> Tensor:
+    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor, plan: Plan) -> Tensor:
         """What `draw` needs to know of each row in a mask, (R, ...). It may read their histories alone."""
 
     @abstractmethod
@@ -45,17 +46,20 @@ class Method(ABC):
         """The exact P(Y < c) of one outcome for `thresholds`, (R, k), or None without a closed form."""
         return None
 
+    def serves_all(self, settings: Settings) -> bool:
+        """Whether its network answers for every plan of the blueprint's repertoire, and is fitted once."""
+        return False
+
     def predictor(self, nuisances: Nuisances, plan: Plan) -> "Predictor":
         """Fits on a random stream of its own, unless the runtime's cache has the weights."""
         problem = nuisances.problem
         plan.require_support(problem.train)
-        network = problem.fitted(
-            Task(f"{plan.name}/{self.name}", "target", self.name),
-            ("target", self.name),
+        network = nuisances.once(
+            Task(self.name, "target", self.name, None if self.serves_all(problem.settings) else plan.name),
             lambda: self.fit(nuisances, plan),
             lambda: self.blank(problem.blueprint),
         )
-        return Predictor(self, network, problem.blueprint.shape)
+        return Predictor(self, network, problem.blueprint, plan)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,25 @@ class Predictor:
 
     method: Method
     network: nn.Module
-    shape: Shape
+    blueprint: Blueprint
+    plan: Plan
+
+    @property
+    def shape(self) -> Shape:
+        return self.blueprint.shape
+
+    @property
+    def serves_all(self) -> bool:
+        return self.method.serves_all(self.blueprint.settings)
+
+    def under(self, plan: Plan) -> "Predictor":
+        """The same network's answer for another plan."""
+        if not self.serves_all:
+            raise InputError(
+                f"The network of '{self.method.name}' knows only the plan that it was fitted to."
+            )
+        self.blueprint.repertoire.steps_of(plan)
+        return replace(self, plan=plan)
 
     def sample(self, cohort: Cohort, rows: Tensor, draws: int, generator: torch.Generator) -> Tensor:
         """Independent draws, (R, draws, D)."""
@@ -84,7 +106,7 @@ class Predictor:
 
     @torch.no_grad()
     def view(self, cohort: Cohort, rows: Tensor) -> Tensor:
-        return self.method.view(self.network, cohort, rows)
+        return self.method.view(self.network, cohort, rows, self.plan)
 
     @torch.no_grad()
     def draw(self, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,17 +1,21 @@
 """The cross-fitted propensity and continuation models. Each is fitted when it is first needed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
 from orthogen.learning.continuation import fit_continuation
-from orthogen.learning.problem import Problem
+from orthogen.learning.problem import Network, Problem
 from orthogen.learning.propensity import PropensityNetwork, fit_propensity
+from orthogen.learning.shared_continuation import fit_shared_continuation
 from orthogen.nn.laws import Law
 from orthogen.plans.plan import Plan
 from orthogen.plans.ratios import Chances
+from orthogen.training.runtime import Task
 
 Continuation = list[list[Law]]
 """A plan's laws, by fold and then by stage."""
@@ -24,14 +28,16 @@ class Nuisances:
     Attributes:
         problem: What they are fitted to.
         propensities: By fold, once they are fitted.
-        continuations: By the plan's name, likewise.
-        merged: By the plan's name, RA's law, which merges the folds and which other targets start from.
+        continuations: By the plan's name, likewise, where each stage has its own network.
+        shared: By fold, the continuation for every plan, where one network serves all.
+        targets: By their task's title, so that each is fitted once for all that it serves or starts.
     """
 
     problem: Problem
     propensities: list[PropensityNetwork] = field(default_factory=list)
     continuations: dict[str, Continuation] = field(default_factory=dict)
-    merged: dict[str, Law] = field(default_factory=dict)
+    shared: list[Law] = field(default_factory=list)
+    targets: dict[str, Any] = field(default_factory=dict)
 
     @property
     def folds(self) -> int:
@@ -42,11 +48,27 @@ class Nuisances:
             self.propensities = [fit_propensity(self.problem, k) for k in range(self.folds)]
         return self.propensities[fold]
 
+    def shared_continuation(self) -> list[Law]:
+        if not self.shared:
+            self.shared = [
+                fit_shared_continuation(self.problem, k, self.propensity(k)) for k in range(self.folds)
+            ]
+        return self.shared
+
     def continuation(self, plan: Plan) -> Continuation:
+        """A shared law is that of every stage, and is asked about the rest of the plan."""
+        if self.problem.settings.method.shared:
+            return [[law] * plan.tau for law in self.shared_continuation()]
         if plan.name not in self.continuations:
             fitted = [fit_continuation(self.problem, plan, fold) for fold in range(self.folds)]
             self.continuations[plan.name] = fitted
         return self.continuations[plan.name]
+
+    def once(self, task: Task, fit: Callable[[], Network], blank: Callable[[], Network]) -> Network:
+        """The network of the task's method, fitted if it is not among the `targets`."""
+        if task.title not in self.targets:
+            self.targets[task.title] = self.problem.fitted(task, ("target", task.method or ""), fit, blank)
+        return self.targets[task.title]
 
     def spread(self, cohort: Cohort) -> Tensor:
         """A fold for each of some patients that no model has seen."""

@@ -14,7 +14,11 @@ from orthogen.errors import InputError
 from orthogen.learning.settings import Corruption, Part, Settings
 from orthogen.nn.backbone import BackboneFactory
 from orthogen.nn.encoder import require_sound
-from orthogen.nn.laws import BackboneLaw, BernoulliLaw, Law, ScaledLaw
+from orthogen.nn.families import Bernoulli, Family, Plain, Scaled
+from orthogen.nn.laws import BackboneLaw, BernoulliLaw, Law, ScaledLaw, StageLaw
+from orthogen.nn.shared import SharedLaw
+from orthogen.plans.plan import Plan
+from orthogen.plans.repertoire import Repertoire
 from orthogen.training.batches import Objective
 from orthogen.training.runtime import Runtime, State, Task
 from orthogen.training.seeds import derive_seed, seeded
@@ -29,14 +33,31 @@ class Blueprint:
     shape: Shape
     settings: Settings
     backbone: BackboneFactory
+    repertoire: Repertoire
 
     def law(self, part: Part) -> Law:
         """An untrained law of the outcome, with the encoder of this part."""
+        return self.shared_law(part) if self.settings.method.shared else self.stage_law(part)
+
+    def shared_law(self, part: Part) -> SharedLaw:
+        width = self.settings.method.rollout_width
+        return SharedLaw(self.shape, self.settings.encoder_of(part), self._family, self.repertoire, width)
+
+    def stage_law(self, part: Part) -> StageLaw:
         encoder = self.settings.encoder_of(part)
         if self.shape.binary:
             return BernoulliLaw(self.shape, encoder)
         kind = ScaledLaw if self.settings.method.location_scale else BackboneLaw
         return kind(self.shape, encoder, self.backbone)
+
+    def _family(self, context: int) -> Family:
+        if self.shape.binary:
+            return Bernoulli()
+        outcomes = self.shape.outcomes
+        backbone = self.backbone(context, outcomes)
+        if self.settings.method.location_scale:
+            return Scaled(backbone, context, outcomes)
+        return Plain(backbone, context)
 
 
 def restored(blank: Callable[[], Network], state: State, device: torch.device) -> Network:
@@ -56,7 +77,13 @@ def state_of(network: nn.Module) -> State:
 
 @dataclass(frozen=True)
 class Problem:
-    """Training patients, validation patients for stopping, and the recipe."""
+    """Training patients, validation patients for stopping, and the recipe.
+
+    Attributes:
+        plans: The named ones, which shared networks attend to most.
+        horizon: The most steps that those answer for, if that is more than the longest plan has.
+        memory: As for `Repertoire`.
+    """
 
     train: Cohort
     validation: Cohort
@@ -65,6 +92,9 @@ class Problem:
     seed: int = 0
     corruption: Corruption = field(default_factory=Corruption)
     runtime: Runtime = field(default_factory=Runtime)
+    plans: tuple[Plan, ...] = ()
+    horizon: int = 1
+    memory: int = 0
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -74,7 +104,9 @@ class Problem:
 
     @cached_property
     def blueprint(self) -> Blueprint:
-        return Blueprint(self.train.shape, self.settings, self.backbone)
+        horizon = max([self.horizon, *(plan.tau for plan in self.plans)])
+        repertoire = Repertoire(self.train.levels, horizon, self.plans, self.memory)
+        return Blueprint(self.train.shape, self.settings, self.backbone, repertoire)
 
     @cached_property
     def fold_of(self) -> Tensor:

@@ -13,7 +13,7 @@ from orthogen.learning.drawing import views
 from orthogen.learning.problem import Blueprint, Problem, require_rows
 from orthogen.nn.encoder import EncoderFactory
 from orthogen.nn.laws import HistoryNetwork
-from orthogen.nn.layers import zero_linear
+from orthogen.nn.layers import ZeroLinear
 from orthogen.nn.linear import FixedLinear
 from orthogen.plans.ratios import Chances
 from orthogen.training.batches import Objective
@@ -35,18 +35,24 @@ class PropensityNetwork(HistoryNetwork):
         super().__init__(shape, encoder)
         outputs = 3 * shape.levels + 1
         self.linear = FixedLinear(shape.summary, outputs)
-        self.head = zero_linear(self.encoder.context_width, outputs)
+        self.head = ZeroLinear(self.encoder.context_width, outputs)
         self.register_buffer("certain", torch.zeros(outputs))
 
-    def view(self, context: Tensor, summary: Tensor) -> Tensor:
-        return self.head(context) + self.linear(summary) + self.certain
+    def view(self, context: Tensor, batch: HistoryBatch) -> Tensor:
+        return self.head(context) + self.linear(batch.summary) + self.certain
 
     def chances(self, cohort: Cohort, rows: Tensor) -> Chances:
         """For each row in a mask."""
         levels = self.shape.levels
-        logits = views(self, cohort.histories, rows).cpu().reshape(-1, len(self.certain))
+        logits = views(self, cohort, rows).cpu().reshape(-1, len(self.certain))
         treatment, next_row, label = logits.split([levels + 1, levels, levels], -1)
         return Chances(treatment.softmax(-1)[:, :-1], next_row.sigmoid(), label.sigmoid())
+
+    def all_chances(self, cohort: Cohort) -> Chances:
+        """For every row, and 1 where its patient is not at risk."""
+        tables = torch.ones(3, cohort.rows, cohort.levels)
+        tables[:, cohort.at_risk] = torch.stack(self.chances(cohort, cohort.at_risk))
+        return Chances(*tables)
 
 
 class DecisionBatch(NamedTuple):

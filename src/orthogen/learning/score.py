@@ -1,7 +1,8 @@
 """The weighted score that trains every law of the outcome, and its Lightning module."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,7 +12,8 @@ from orthogen.data.cohort import Cohort
 from orthogen.data.histories import HistoryBatch
 from orthogen.data.layout import ranges
 from orthogen.learning.settings import MethodSettings
-from orthogen.nn.laws import Law
+from orthogen.nn.families import Family
+from orthogen.nn.laws import Law, StageLaw
 from orthogen.nn.linear import Examples
 from orthogen.training.batches import Objective
 from orthogen.training.module import NetworkModule
@@ -43,7 +45,7 @@ class ScoreBatch(NamedTuple):
     """Some terms, and the histories that they are scored at.
 
     Attributes:
-        history: For each term, its place among the histories; None if they match one to one.
+        history: For each term, its place among the network's views; None if they match one to one.
         outcomes: (terms, draws, D).
         floor: The least that each term's score counts as, (terms, 1), or None.
     """
@@ -54,8 +56,34 @@ class ScoreBatch(NamedTuple):
     weight: Tensor
     floor: Tensor | None
 
+    def loss(self, family: Family, view: Tensor) -> Tensor:
+        if self.history is not None:
+            view = view.index_select(0, self.history)
+        return -(family.score(view, self.outcomes, self.floor).mean(1) @ self.weight)
 
-class WeightedScore(Objective):
+
+def score_floors(weight: Tensor, method: MethodSettings, outcomes: int) -> Tensor | None:
+    """The least that each term's score counts as, (terms, 1). None if no term needs a floor."""
+    if method.score_floor is None or not (weight < 0).any():
+        return None
+    return torch.where(weight < 0, method.score_floor * outcomes**0.5, -torch.inf)[:, None]
+
+
+class Score(Objective):
+    """An objective whose batches are weighted scores.
+
+    Attributes:
+        signed: Whether any weight is negative.
+    """
+
+    signed: bool
+
+    @abstractmethod
+    def start(self, law: Any, validation: Self) -> None:
+        """Fits the linear part of a law to the positively weighted terms."""
+
+
+class WeightedScore(Score):
     """Minus the sum over terms of the weight times the mean score of the term's outcomes.
 
     Args:
@@ -90,10 +118,7 @@ class WeightedScore(Objective):
         self.draws = method.validation_draws if validating else method.draws
         self.pool = outcomes(self.draws if validating or self.redraw else method.pool)
         self.signed = bool((self.weight < 0).any())
-        self.floor = None
-        if self.signed and method.score_floor is not None:
-            floor = method.score_floor * cohort.outcomes**0.5
-            self.floor = torch.where(self.weight < 0, floor, -torch.inf)[:, None]
+        self.floor = score_floors(self.weight, method, cohort.outcomes)
 
     def refresh(self) -> None:
         if self.redraw:
@@ -113,8 +138,10 @@ class WeightedScore(Objective):
             floor=None if self.floor is None else self.floor.index_select(0, terms),
         )
 
-    def examples(self) -> Examples:
-        """The positively weighted terms, for the linear start."""
+    def start(self, law: StageLaw, validation: "WeightedScore") -> None:
+        law.start(self._examples(), validation._examples())
+
+    def _examples(self) -> Examples:
         picked = self.some_patients(LINEAR_ROWS * len(self.rows) // len(self.weight))
         history, terms = self._terms(picked)
         positive = self.weight[terms] > 0
@@ -131,16 +158,14 @@ class WeightedScore(Objective):
 
 
 class ScoreModule(NetworkModule):
-    """Trains a law on a `WeightedScore`."""
+    """Trains a law on a `Score`."""
 
     network: Law
-    objective: WeightedScore
-    validation: WeightedScore
+    objective: Score
+    validation: Score
 
     def loss(self, view: Tensor, batch: ScoreBatch) -> Tensor:
-        if batch.history is not None:
-            view = view.index_select(0, batch.history)
-        return -(self.network.score(view, batch.outcomes, batch.floor).mean(1) @ batch.weight)
+        return batch.loss(self.network.family, view)
 
     def start_linear(self) -> None:
-        self.network.start(self.objective.examples(), self.validation.examples())
+        self.objective.start(self.network, self.validation)

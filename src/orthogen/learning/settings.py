@@ -13,7 +13,7 @@ from orthogen.validation import require_at_least, require_share
 
 PARTS = ("propensity", "continuation", "target")
 SHARES = {
-    "epochs": ("propensity_effort", "warm_effort", "target_effort"),
+    "epochs": ("propensity_effort", "warm_effort", "target_effort", "shared_effort"),
     "learning_rate": ("warm_rate", "target_rate", "correction_rate"),
 }
 
@@ -23,12 +23,18 @@ class MethodSettings:
     """How the stages fit together.
 
     Attributes:
+        shared: Whether one network serves every plan and horizon. Otherwise each stage has its own.
+        rollout_width: The width of a shared network's state.
+        named_share: The share of its rows that draw a named plan, and not random levels.
+        horizons: How many horizons each of them draws, past the first for the continuation.
+        teacher_ema: Decay of the moving average of the shared continuation, which plays the successor.
         folds: Cross-fitting folds. With 1, half the patients fit the nuisances and the other half
             the target, as in the paper.
         location_scale: Whether a location and scale that depend on the history wrap the backbone.
         warm_start: Whether each stage starts from its successor, and a target from stage 0.
         draws: Pseudo-outcomes per term in each batch.
-        pool: Pseudo-outcomes drawn once per term, which the passes use in turn.
+        pool: Pseudo-outcomes drawn once per term, which the passes use in turn. Like `redraw`,
+            `self_normalise` and `skip_unweighted`, it means nothing to shared networks.
         validation_draws: Pseudo-outcomes per term in validation, drawn once.
         redraw: Whether every epoch gets new pseudo-outcomes, each independent of all the others.
         propensity_floor: The least probability of a treatment, and of staying observed.
@@ -40,6 +46,11 @@ class MethodSettings:
             an epoch then has fewer updates.
     """
 
+    shared: bool = True
+    rollout_width: int = 64
+    named_share: float = 0.5
+    horizons: int = 2
+    teacher_ema: float = 0.9
     folds: int = 2
     location_scale: bool = True
     warm_start: bool = True
@@ -54,11 +65,11 @@ class MethodSettings:
     skip_unweighted: bool = True
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "folds", "draws", "validation_draws")
-        require_share(self, "propensity_floor")
+        require_at_least(1, self, "folds", "draws", "validation_draws", "rollout_width", "horizons")
+        require_share(self, "propensity_floor", "named_share", "teacher_ema")
         if self.ratio_cap is not None:
             require_at_least(1, self, "ratio_cap")
-        if self.pool < self.draws or self.pool % self.draws:
+        if not self.shared and (self.pool < self.draws or self.pool % self.draws):
             raise InputError(f"pool ({self.pool}) must be a multiple of draws ({self.draws}).")
 
 

@@ -1,11 +1,11 @@
 """The spread of a sample, as the CRPS needs it."""
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from orthogen.data.scaling import Array
 
-
-def mean_gap(samples: Array) -> Array:
-    """The unbiased estimate of E|X - X'| from the draws along the last axis."""
-    draws = samples.shape[-1]
-    return np.sort(samples, -1) @ (2 * np.arange(draws) - draws + 1) * (2 / (draws * (draws - 1)))
+def mean_gap(ordered: Tensor) -> Tensor:
+    """The unbiased estimate of E|X - X'| from sorted draws along the last axis."""
+    draws = ordered.shape[-1]
+    ranks = torch.arange(draws, dtype=ordered.dtype, device=ordered.device)
+    return ordered @ (2 * ranks - draws + 1) * (2 / (draws * (draws - 1)))

@@ -10,12 +10,15 @@ from torch import Tensor
 from orthogen.errors import InputError
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import require_rows
-from orthogen.learning.score import ScoreModule, WeightedScore
+from orthogen.learning.score import Score, ScoreModule, WeightedScore
+from orthogen.learning.shared_continuation import stopping_patients
+from orthogen.learning.shared_target import DrawnScore, Risk
 from orthogen.learning.windows import Windows
 from orthogen.nn.laws import Law
+from orthogen.nn.shared import SharedLaw
 from orthogen.plans.plan import Plan
 from orthogen.training.loop import train
-from orthogen.training.runtime import Task
+from orthogen.training.runtime import State, Task
 from orthogen.training.settings import TrainerSettings
 
 Weigh = Callable[[Windows], Tensor]
@@ -27,8 +30,8 @@ class TargetModule(ScoreModule):
     def __init__(
         self,
         network: Law,
-        objective: WeightedScore,
-        validation: WeightedScore,
+        objective: Score,
+        validation: Score,
         settings: TrainerSettings,
         warm: bool,
         averaged: bool,
@@ -38,17 +41,40 @@ class TargetModule(ScoreModule):
         if warm:
             rate = settings.correction_rate if objective.signed else settings.target_rate
             settings = settings.scaled(settings.target_effort, rate)
+        if isinstance(network, SharedLaw):
+            settings = settings.for_shared(objective.size)
+            if warm and objective.signed:  # a correction goes on only while there is something to repair
+                settings = replace(settings, patience=1)
+            else:
+                settings = settings.scaled(settings.shared_effort)
         super().__init__(network, objective, validation, settings)
         if not warm:
             self.start_linear()
 
 
-def target_objective(windows: Windows, name: str, weigh: Weigh, validating: bool) -> WeightedScore:
-    """The risk of the learner with this name and these weights."""
-    method = windows.nuisances.problem.settings.method
+def checked_weights(name: str, weigh: Weigh, windows: Windows) -> Tensor:
+    """Those of the learner with this name."""
     weights = weigh(windows)
-    require_usable(weights, windows, name)
-    terms = windows.terms(weights)
+    expected = (windows.cohort.rows, windows.plan.tau + 1)
+    if weights.shape != expected:
+        raise InputError(
+            f"Learner '{name}' gave weights of the shape {tuple(weights.shape)}, and not {expected}: "
+            "for each row, one per stage and one for the observed outcome."
+        )
+    used = weights[windows.origins]
+    if not used.isfinite().all():
+        raise InputError(f"Learner '{name}' gave a weight that is not finite.")
+    if ((used[:, 1:] != 0) & ~windows.followed[windows.origins]).any():
+        raise InputError(f"Learner '{name}' weights a step after the plan was left.")
+    if used.any() and used.sum() <= 0:
+        raise InputError(f"The weights of learner '{name}' must have a positive sum.")
+    return weights
+
+
+def target_objective(windows: Windows, risk: Risk, validating: bool) -> WeightedScore:
+    """Under one plan."""
+    method = windows.nuisances.problem.settings.method
+    terms = windows.terms(risk.weigh(windows))
 
     def outcomes(draws: int) -> Tensor:
         return windows.outcomes(terms, draws, torch.default_generator, coupled=not method.redraw)
@@ -56,55 +82,53 @@ def target_objective(windows: Windows, name: str, weigh: Weigh, validating: bool
     return WeightedScore(windows.cohort, windows.origins, terms, outcomes, method, validating)
 
 
-def require_usable(weights: Tensor, windows: Windows, name: str) -> None:
-    expected = (windows.cohort.rows, windows.plan.tau + 1)
-    if weights.shape != expected:
-        raise InputError(
-            f"Learner '{name}' gave weights of the shape {tuple(weights.shape)}, and not {expected}: "
-            "for each row, one per stage and one for the observed outcome."
-        )
-    weights = weights[windows.origins]
-    if not weights.isfinite().all():
-        raise InputError(f"Learner '{name}' gave a weight that is not finite.")
-    if ((weights[:, 1:] != 0) & ~windows.followed[windows.origins]).any():
-        raise InputError(f"Learner '{name}' weights a step after the plan was left.")
-    if weights.any() and weights.sum() <= 0:
-        raise InputError(f"The weights of learner '{name}' must have a positive sum.")
+def objectives(nuisances: Nuisances, plan: Plan, risk: Risk) -> list[Score]:
+    """For training and for validation, on patients whom their fold's nuisances have not seen."""
+    problem = nuisances.problem
+    shared = problem.settings.method.shared
+    stopping = stopping_patients(problem) if shared else problem.validation
+    found: list[Score] = []
+    for validating, patients in (
+        (False, nuisances.held_out()),
+        (True, (stopping, nuisances.spread(stopping))),
+    ):
+        if shared:
+            found.append(DrawnScore(nuisances, *patients, risk, validating))
+        else:
+            found.append(target_objective(Windows(nuisances, plan, *patients), risk, validating))
+    return found
 
 
 def fit_target(
-    nuisances: Nuisances, plan: Plan, name: str, weigh: Weigh, start: Callable[[], Law | None], averaged: bool
+    nuisances: Nuisances, plan: Plan, name: str, risk: Risk, start: Callable[[], State | None]
 ) -> Law:
-    """A law that minimises a weighted risk, on patients whom their fold's nuisances have not seen.
+    """A law that minimises a weighted risk. A shared one is fitted once, whichever plan asks first.
 
     Args:
         nuisances: Of the problem.
         plan: The plan.
         name: The learner's.
-        weigh: Gives its weights.
-        start: Gives the law to begin from, if there is one.
-        averaged: Whether the weights' average has the decay `target_ema`.
+        risk: Likewise.
+        start: Gives the weights to begin from, if there are any.
     """
     problem = nuisances.problem
     settings = problem.settings
-    task = Task(f"{plan.name}/{name}", "target", name)
+    task = Task(name, "target", name, None if settings.method.shared else plan.name)
 
     def blank() -> Law:
         return problem.blueprint.law(settings.target)
 
     def fit() -> Law:
         first = start()
-        training = Windows(nuisances, plan, *nuisances.held_out())
-        stopping = Windows(nuisances, plan, problem.validation, nuisances.spread(problem.validation))
-        objective = target_objective(training, name, weigh, validating=False)
-        validation = target_objective(stopping, name, weigh, validating=True)
+        objective, validation = objectives(nuisances, plan, risk)
         require_rows(task, objective, validation)
         law = blank()
         if first is not None:
-            law.load_state_dict(first.state_dict())
+            law.load_state_dict(first)
         kind: Any = settings.target.module or TargetModule
         trainer = settings.trainer_of(settings.target)
-        train(kind(law, objective, validation, trainer, first is not None, averaged), task, problem.runtime)
+        module = kind(law, objective, validation, trainer, first is not None, not risk.followers_only)
+        train(module, task, problem.runtime)
         return law
 
-    return problem.fitted(task, ("target", name), fit, blank)
+    return nuisances.once(task, fit, blank)

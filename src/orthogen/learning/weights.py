@@ -1,6 +1,7 @@
 """Learners: methods that fit one generator to a weighted risk, and differ only in the weights."""
 
 from copy import copy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +14,14 @@ from orthogen.learning.method import Method, Predictor
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.parts import describe
 from orthogen.learning.problem import Blueprint
-from orthogen.learning.target import fit_target
+from orthogen.learning.settings import Settings
+from orthogen.learning.shared_target import Risk
+from orthogen.learning.target import checked_weights, fit_target
 from orthogen.learning.windows import Windows, orthogonal_weights
 from orthogen.nn.laws import Law
+from orthogen.nn.shared import merged_weights
 from orthogen.plans.plan import Plan
+from orthogen.training.runtime import State
 
 
 class Learner(Method):
@@ -55,15 +60,23 @@ class Learner(Method):
         if type(self) is RegressionAdjusted:
             return nn.ModuleList([merged_law(nuisances, plan)])
 
-        def start() -> Law | None:
+        def start() -> State | None:
             warm = self.uses_continuation and nuisances.problem.settings.method.warm_start
-            return merged_law(nuisances, plan) if warm else None
+            return merged_law(nuisances, plan).state_dict() if warm else None
 
-        law = fit_target(nuisances, plan, self.name, self.weigh, start, self.uses_continuation)
-        return nn.ModuleList([law])
+        return nn.ModuleList([fit_target(nuisances, plan, self.name, self.risk, start)])
 
-    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor) -> Tensor:
-        return torch.stack([views(law, cohort.histories, rows) for law in laws_of(network)], 1)
+    @property
+    def risk(self) -> Risk:
+        return Risk(
+            partial(checked_weights, self.name, self.weigh), followers_only=not self.uses_continuation
+        )
+
+    def serves_all(self, settings: Settings) -> bool:
+        return settings.method.shared
+
+    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor, plan: Plan) -> Tensor:
+        return torch.stack([views(law, cohort, rows, plan) for law in laws_of(network)], 1)
 
     def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         laws = laws_of(network)
@@ -72,13 +85,13 @@ class Learner(Method):
         samples = torch.empty_like(noise)
         for index in source.unique().tolist():
             mine = source == index
-            samples[:, mine] = draw(laws[index].sample, view[:, index], noise[:, mine], generator)
+            samples[:, mine] = draw(laws[index].family.sample, view[:, index], noise[:, mine], generator)
         return samples
 
     def below(self, network: nn.Module, view: Tensor, thresholds: Tensor) -> Tensor | None:
         risks = []
         for index, law in enumerate(laws_of(network)):
-            risk = law.below(view[:, index], thresholds[..., None])
+            risk = law.family.below(view[:, index], thresholds[..., None])
             if risk is None:
                 return None
             risks.append(risk)
@@ -87,7 +100,7 @@ class Learner(Method):
     def predictor(self, nuisances: Nuisances, plan: Plan) -> Predictor:
         """Each of its laws is seeded and cached on its own."""
         plan.require_support(nuisances.problem.train)
-        return Predictor(self, self.fit(nuisances, plan), nuisances.problem.blueprint.shape)
+        return Predictor(self, self.fit(nuisances, plan), nuisances.problem.blueprint, plan)
 
 
 def laws_of(network: nn.Module) -> list[Law]:
@@ -144,30 +157,19 @@ LEARNERS: dict[str, Learner] = {
 
 
 def merged_law(nuisances: Nuisances, plan: Plan) -> Law:
-    """RA's law. It starts from stage 0 where their networks have one form."""
+    """RA's law, which merges the folds. It starts from stage 0 where their networks have one form."""
     settings = nuisances.problem.settings
 
-    def start() -> Law | None:
+    def start() -> State | None:
         encoders = [describe(settings.encoder_of(part)) for part in (settings.continuation, settings.target)]
-        warm = settings.method.warm_start and encoders[0] == encoders[1]
-        return nuisances.continuation(plan)[0][0] if warm else None
+        if not settings.method.warm_start or encoders[0] != encoders[1]:
+            return None
+        if settings.method.shared:
+            return merged_weights(nuisances.shared_continuation())
+        return nuisances.continuation(plan)[0][0].state_dict()
 
-    if plan.name not in nuisances.merged:
-        learner = RegressionAdjusted()
-        nuisances.merged[plan.name] = fit_target(nuisances, plan, learner.name, learner.weigh, start, True)
-    return nuisances.merged[plan.name]
-
-
-def named(method: Method, *fallbacks: str) -> Method:
-    """The method under a name of its own, so that no subclass passes for the learner that it extends.
-
-    That is the name it declares, or else the first of the `fallbacks`, or else its class's.
-    """
-    if type(method) in map(type, LEARNERS.values()):
-        return method
-    declared = vars(method).get("name", vars(type(method)).get("name"))
-    choices = (declared, *fallbacks, type(method).__name__, f"own {type(method).__name__}")
-    return renamed(method, next(name for name in choices if name and name not in LEARNERS))
+    learner = RegressionAdjusted()
+    return fit_target(nuisances, plan, learner.name, learner.risk, start)
 
 
 def renamed(method: Method, name: str) -> Method:

@@ -38,6 +38,7 @@ class Windows:
     Attributes:
         fold_of: For each patient, the fold whose nuisances serve them.
         known_chances: The `chances`, if they are already at hand.
+        sibling: Windows of another plan in the same cohort, which have the same `chances`.
     """
 
     nuisances: Nuisances
@@ -45,6 +46,7 @@ class Windows:
     cohort: Cohort
     fold_of: Tensor
     known_chances: Chances | None = None
+    sibling: "Windows | None" = None
 
     @cached_property
     def origins(self) -> Tensor:
@@ -59,6 +61,8 @@ class Windows:
     @cached_property
     def chances(self) -> Chances:
         """The propensity model's answers at each row. `chances.treatment` is (rows, levels)."""
+        if self.sibling is not None:
+            return self.sibling.chances
         return self.known_chances or self.nuisances.chances(self.cohort, self.fold_of)
 
     @cached_property
@@ -81,6 +85,9 @@ class Windows:
         """The chance of taking each stage and staying observed, (rows, tau)."""
         return stage_chances(self.plan, self.cohort, self.chances, floor)
 
+    def under(self, plan: Plan) -> "Windows":
+        return replace(self, plan=plan, sibling=self)
+
     def select(self, patients: Tensor | slice) -> "Windows":
         rows = self.cohort.layout.select(patients if isinstance(patients, slice) else patients.numpy())[1]
         return replace(
@@ -88,6 +95,7 @@ class Windows:
             cohort=self.cohort.select(patients),
             fold_of=self.fold_of[patients],
             known_chances=Chances(*(table[rows] for table in self.chances)),
+            sibling=None,
         )
 
     def terms(self, weights: Tensor) -> Terms:
@@ -126,6 +134,6 @@ class Windows:
             for fold, laws in enumerate(self.nuisances.continuation(self.plan)):
                 mine = (terms.column == stage) & (fold_of_term == fold)
                 origins = torch.zeros_like(self.origins).index_fill_(0, terms.row[mine], True)
-                view = views(laws[stage], cohort.histories, cohort.ahead(origins, -stage))
-                outcomes[mine] = draw(laws[stage].pseudo_outcomes, view, outcomes[mine], generator)
+                view = views(laws[stage], cohort, cohort.ahead(origins, -stage), self.plan.rest(stage))
+                outcomes[mine] = draw(laws[stage].family.pseudo_outcomes, view, outcomes[mine], generator)
         return outcomes

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from orthogen.nn.layers import zero_linear
+from orthogen.nn.layers import ZeroLinear
 
 Denoise = Callable[[Tensor, Tensor], Tensor]
 """Maps z, (R, draws, D), and a time embedding, (R, draws, E) or (E,), to (R, draws, D)."""
@@ -50,7 +50,7 @@ class SharedDenoiser(nn.Module):
         self.from_z = nn.Linear(outcomes, width, bias=False)
         self.from_time = nn.Linear(embedding, width, bias=False)
         self.hidden = nn.Linear(width, width)
-        self.out = zero_linear(width, outcomes)
+        self.out = ZeroLinear(width, outcomes)
 
     def forward(self, context: Tensor) -> Denoise:
         bias = self.hyper(context)[:, None]

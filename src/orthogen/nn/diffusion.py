@@ -72,7 +72,6 @@ class Diffusion(Backbone):
 class LinearDiffusion(Diffusion):
     """Linear variances, the noise-prediction error of Eq. 24, and ancestral sampling."""
 
-    betas: Tensor
     signal: Tensor
     spread: Tensor
     times: Tensor
@@ -82,9 +81,10 @@ class LinearDiffusion(Diffusion):
         betas = torch.linspace(settings.beta_start, settings.beta_end, settings.steps).double()
         kept = (1 - betas).cumprod(0)[:, None]
         times = sinusoids(torch.arange(settings.steps), settings.embedding)
-        tables = {"betas": betas, "signal": kept.sqrt(), "spread": (1 - kept).sqrt(), "times": times}
+        tables = {"signal": kept.sqrt(), "spread": (1 - kept).sqrt(), "times": times}
         for name, table in tables.items():
             self.register_buffer(name, table.float(), persistent=False)
+        self.on_host = betas.float().tolist(), self.spread[:, 0].tolist()
 
     def score_once(self, context: Tensor, y: Tensor) -> Tensor:
         step = torch.randint(self.settings.steps, y.shape[:2], device=y.device)
@@ -96,8 +96,7 @@ class LinearDiffusion(Diffusion):
     def sample(self, context: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         denoise = self.denoiser(context)
         z = noise
-        betas = self.betas.tolist()
-        spread = self.spread[:, 0].tolist()
+        betas, spread = self.on_host
         for j in reversed(range(self.settings.steps)):
             z = z.sub(denoise(z, self.times[j]), alpha=betas[j] / spread[j])
             z /= math.sqrt(1 - betas[j])

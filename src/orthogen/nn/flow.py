@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from orthogen.nn.backbone import Backbone
-from orthogen.nn.layers import zero_linear
+from orthogen.nn.layers import ZeroLinear
 from orthogen.nn.spline import Spline
 from orthogen.validation import require_at_least
 
@@ -57,7 +57,7 @@ class SplineFlow(Backbone):
         count = 3 * settings.bins - 1 + self.shifts
         width = max(settings.width, outcomes)
         self.from_context = nn.Linear(context, width)
-        self.to_spline = zero_linear(width, outcomes * count)
+        self.to_spline = ZeroLinear(width, outcomes * count)
         self.base_location = nn.Parameter(torch.zeros(outcomes, 1, 1))
         self.base_log_scale = nn.Parameter(torch.zeros(outcomes, 1, 1))
         if outcomes > 1:

@@ -11,12 +11,12 @@ WAVE_SPACING = 0.5  # radians per SD
 COVARIATE_WAVES = 3
 
 
-def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+class ZeroLinear(nn.Linear):
     """A layer that starts at zero, so that its network starts as the simple model beneath it."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
 
 
 def sinusoid_waves(width: int) -> tuple[Tensor, Tensor]:
@@ -47,20 +47,29 @@ class Gate(nn.Module):
 
 
 class Waves(nn.Module):
-    """Sines and cosines of the latest values: a basis for smooth curves in each of them."""
+    """Sines and cosines of the first columns of its input: a basis for smooth curves in each of them.
+
+    Args:
+        frequencies: How many pairs each of those columns gets.
+    """
 
     rates: Tensor
     offsets: Tensor
 
-    def __init__(self, shape: Shape, frequencies: int) -> None:
+    def __init__(self, frequencies: list[int]) -> None:
         super().__init__()
-        rates = WAVE_SPACING * torch.arange(1, frequencies + 1)
-        columns = [rates] * shape.past_outcomes + [rates[:COVARIATE_WAVES]] * shape.covariates
-        spread = torch.block_diag(torch.empty(0, 0), *(column[None] for column in columns))
+        columns = [WAVE_SPACING * torch.arange(1, count + 1)[None] for count in frequencies]
+        spread = torch.block_diag(torch.empty(0, 0), *columns)
         offsets = torch.tensor([0, math.pi / 2]).repeat_interleave(spread.shape[1])
         self.width = len(offsets)
         self.register_buffer("rates", spread.repeat(1, 2), persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
 
-    def forward(self, summary: Tensor) -> Tensor:
-        return torch.addmm(self.offsets, summary[:, : len(self.rates)], self.rates).sin_()
+    @classmethod
+    def of_summary(cls, shape: Shape, frequencies: int) -> "Waves":
+        """For the latest outcomes and covariates."""
+        covariates = [min(frequencies, COVARIATE_WAVES)] * shape.covariates
+        return cls([frequencies] * shape.past_outcomes + covariates)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.offsets, x[:, : len(self.rates)], self.rates).sin_()

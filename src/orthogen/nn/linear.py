@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 SPARSITIES = (0.3, 1.0, 3.0)
 ROUNDS = 6
 CONVEX_ROUNDS = 3
 FEW_ROWS = 10_000
+WIDEST_PRIOR = 8.0  # a wider one changes little, and slows the solver
 
 
 class Examples(NamedTuple):
@@ -35,11 +37,12 @@ class FixedLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.weight)
 
-    def fit_ridge(self, train: Examples, validation: Examples) -> Tensor:
+    def fit_ridge(self, train: Examples, validation: Examples, doubt: Tensor | float = 1.0) -> Tensor:
         """Adaptive ridge regression, with the strength that validates best.
 
         Each round penalises a feature by the inverse of its last coefficients, which drops the
-        features that only add noise. Returns the residuals' covariance, (D, D).
+        features that only add noise. `doubt` multiplies each feature's penalty. Returns the residuals'
+        covariance, (D, D).
         """
         share = (train.weight / train.weight.sum()).double()
         x = train.x.double()
@@ -52,7 +55,7 @@ class FixedLinear(nn.Module):
         moment = weighted @ (y - level)
 
         def solve(penalty: Tensor) -> Tensor:
-            return torch.linalg.solve(gram + penalty.diag(), moment)
+            return torch.linalg.solve(gram + (doubt * penalty + 1e-9).diag(), moment)
 
         def covariance(weight: Tensor, examples: Examples) -> Tensor:
             self.weight.copy_(weight)
@@ -70,21 +73,36 @@ class FixedLinear(nn.Module):
         for strength in SPARSITIES:
             weight = ridge
             for _ in range(ROUNDS):
-                weight = solve(strength * noise / (weight.square().sum(1) + 1e-12) + 1e-9)
+                weight = solve(strength * noise / (weight.square().sum(1) + 1e-12))
             candidates.append(weight)
         weight = best(candidates)
         return (covariance(weight, train) + covariance(weight, validation)).double() / 2
 
-    def fit_convex(self, x: Tensor, loss: Callable[[Tensor], Tensor], rows: float) -> None:
+    def fit_logistic(self, train: Examples, doubt: Tensor | float = 1.0) -> None:
+        """Logistic regression, on outcomes between 0 and 1."""
+        risk = train.y.mean(1)
+        share = (train.weight / train.weight.sum())[:, None]
+        self.fit_convex(
+            train.x,
+            lambda logit: binary_cross_entropy_with_logits(logit, risk, share, reduction="sum"),
+            rows=1 / float(share.square().sum()),
+            doubt=doubt,
+        )
+
+    def fit_convex(
+        self, x: Tensor, loss: Callable[[Tensor], Tensor], rows: float, doubt: Tensor | float = 1.0
+    ) -> None:
         """Minimises a mean `loss` of the outputs under a normal prior, as in logistic regression.
 
         With few effective `rows`, noise in the coefficients would give wild weights, so further rounds
-        narrow each coefficient's prior to the size that it last had.
+        narrow each coefficient's prior to the size that it last had. `doubt` divides each feature's
+        prior variance.
         """
-        prior = torch.ones_like(self.weight)
+        belief = (torch.ones(len(self.weight)) / doubt).sqrt()[:, None]
+        prior = belief.clamp(max=WIDEST_PRIOR).expand_as(self.weight)
         for _ in range(CONVEX_ROUNDS if rows < FEW_ROWS else 1):
             self._minimise(x, loss, prior, penalty=2 / rows)
-            prior = 2 * self.weight.abs()
+            prior = (2 * belief * self.weight.abs()).clamp(max=WIDEST_PRIOR)
 
     def _minimise(self, x: Tensor, loss: Callable[[Tensor], Tensor], prior: Tensor, penalty: float) -> None:
         unit, bias = (torch.zeros_like(p, requires_grad=True) for p in (self.weight, self.bias))

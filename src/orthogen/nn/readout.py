@@ -48,7 +48,7 @@ class LocalNetwork(nn.Module):
     def __init__(self, shape: Shape, settings: ReadoutSettings) -> None:
         super().__init__()
         width = settings.local_width
-        self.waves = Waves(shape, settings.frequencies)
+        self.waves = Waves.of_summary(shape, settings.frequencies)
         start = torch.full((shape.summary + settings.readout + self.waves.width,), QUIET_START)
         start[: shape.token] = 1.0
         self.layers = nn.Sequential(

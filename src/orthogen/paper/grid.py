@@ -36,10 +36,10 @@ class Sweep:
 
     @property
     def arguments(self) -> list[str]:
-        """Seeds vary slowest and tau=3 comes first, so that an unfinished sweep still fills the cells."""
+        """Horizons vary slowest, so that no job waits for a fit that it shares. tau=3 comes first."""
         swept = {
-            "seed": self.seeds,
             "tau": sorted(self.taus, key=lambda tau: tau != 3),
+            "seed": self.seeds,
             "backbone": self.backbones,
         }
         return [*self.fixed, *(f"{key}={','.join(map(str, values))}" for key, values in swept.items())]

@@ -34,13 +34,19 @@ def as_markdown(frame: pd.DataFrame, digits: int = 2) -> str:
     )
 
 
+def corruption_of(row: Result) -> str:
+    settings = row["settings"]
+    wrong = CORRUPTIONS[bool(settings["corrupt"]["label_shift"]), bool(settings["corrupt"]["propensity"])]
+    return f"{wrong}, plan not named" if settings["dataset"].get("unnamed") else wrong
+
+
 def long_scores(rows: Sequence[Result]) -> pd.DataFrame:
     """One line per row and learner, with the score as a multiple of the floor or baseline."""
     lines = [
         {key: x for key, x in row.items() if key in ("dataset", "backbone", "recipe", "tau", "seed", "label")}
         | {"learner": learner, "score": score, "ratio": score / reference_of(row)}
         | {"patients": row["settings"]["dataset"]["train"]}
-        | {"corrupt": CORRUPTIONS[tuple(map(bool, row["settings"]["corrupt"].values()))]}  # type: ignore[index]
+        | {"corrupt": corruption_of(row)}
         for row in rows
         for learner, score in row["scores"].items()
     ]
@@ -91,7 +97,9 @@ def corruption(rows: Sequence[Result], figure: Figure) -> str:
             label=name,
         )
     axes.axhline(1, color="black", linestyle="--")
-    axes.set_xticks(range(len(scores)), ["\n".join(key) for key in scores.index], fontsize=8)
+    axes.set_xticks(
+        range(len(scores)), ["\n".join(key).replace(", ", ",\n") for key in scores.index], fontsize=8
+    )
     axes.set(ylabel="score / floor", xlabel="wrong nuisance, and backbone")
     if {"pi", "orthogen"} <= set(table):
         removed = 1 - (table["orthogen"] - 1) / (table["pi"] - 1)
@@ -129,7 +137,9 @@ def patients(rows: Sequence[Result], figure: Figure) -> str:
 
 def ablation(rows: Sequence[Result]) -> str:
     frame = long_scores(rows).query("learner == 'orthogen'").rename(columns={"label": "without"})
-    table = frame.pivot_table("ratio", ["backbone", "without"], "dataset").reset_index()
+    keys = ["backbone", "without"]
+    seeds = frame.groupby([*keys, "dataset"])["seed"].nunique().groupby(keys).min()
+    table = frame.pivot_table("ratio", keys, "dataset").assign(seeds=seeds).reset_index()
     table = table.sort_values(
         ["backbone", "without"], ascending=[False, True], key=lambda x: x.replace("nothing", "")
     )

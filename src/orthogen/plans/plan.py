@@ -36,6 +36,19 @@ class Plan:
     def tau(self) -> int:
         return len(self.stages)
 
+    @property
+    def levels(self) -> tuple[int, ...]:
+        """Its stages that are levels. A plan without rules has `tau` of them."""
+        return tuple(stage for stage in self.stages if isinstance(stage, int))
+
+    def first(self, stages: int) -> "Plan":
+        """Its first stages, which can start wherever an outcome follows them."""
+        return self if stages == self.tau else Plan(self.name, self.stages[:stages])
+
+    def rest(self, stage: int) -> "Plan":
+        """From this stage on."""
+        return Plan(self.name, self.stages[stage:])
+
     def origin_steps(self, cohort: Cohort) -> Tensor:
         """Whether it can start at each step, (steps,)."""
         steps = cohort.origin_steps(self.tau)

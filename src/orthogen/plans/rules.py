@@ -3,11 +3,11 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +21,6 @@ from orthogen.readers.cells import fold, label_key
 MAX_RULE_LENGTH = 500
 UNDECIDED = 0.5  # between false and true, so that `and` is a minimum and `or` a maximum
 SAME = 1e-7  # numbers this close, as a share of their size, differ by rounding alone
-Term = Callable[[Cohort], Tensor]
 COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -46,21 +45,39 @@ class Vocabulary:
         treatment: The treatment's column.
         levels: Its levels, by code.
         columns: Those that a rule can read in a cohort's `state`, each with its levels or None for numbers.
+        rates: For the columns whose future is known, how much each grows in a step: 0 for a static one.
     """
 
     treatment: str
     levels: list[str]
     columns: Mapping[str, list[str] | None]
+    rates: Mapping[str, float] = field(default_factory=dict)
+
+
+class Known(NamedTuple):
+    """What a rule can read at some rows.
+
+    Attributes:
+        value: Of a column, and NaN where it is not known.
+        missing: Whether a column has never been measured: 1, 0 or UNDECIDED.
+    """
+
+    rows: int
+    value: Callable[[str], Tensor]
+    missing: Callable[[str], Tensor]
+
+
+Term = Callable[[Known], Tensor]
 
 
 def constant(value: float) -> Term:
-    return lambda cohort: torch.full((cohort.rows,), value, dtype=torch.float64)
+    return lambda known: torch.full((known.rows,), value, dtype=torch.float64)
 
 
 def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: Term) -> Term:
-    def test(cohort: Cohort) -> Tensor:
-        left = first(cohort)
-        right = second(cohort)
+    def test(known: Known) -> Tensor:
+        left = first(known)
+        right = second(known)
         left = torch.where(torch.isclose(left, right, rtol=SAME, atol=0), right, left)
         return torch.where(left.isnan() | right.isnan(), UNDECIDED, compare(left, right).double())
 
@@ -68,11 +85,12 @@ def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: T
 
 
 def chosen(test: Term, then: Term, otherwise: Term) -> Term:
-    def choice(cohort: Cohort) -> Tensor:
-        truth = test(cohort)
-        return torch.where(
-            truth == UNDECIDED, UNKNOWN, torch.where(truth == 1, then(cohort), otherwise(cohort))
-        )
+    def choice(known: Known) -> Tensor:
+        truth = test(known)
+        first = then(known)
+        second = otherwise(known)
+        level = torch.where(truth == 1, first, second)
+        return torch.where((truth == UNDECIDED) & (first != second), UNKNOWN, level)
 
     return choice
 
@@ -84,6 +102,7 @@ class Rule:
 
     Attributes:
         reads: The columns whose values it compares.
+        tests: Those that it asks `missing` of.
     """
 
     def __init__(self, text: str, vocabulary: Vocabulary) -> None:
@@ -91,18 +110,57 @@ class Rule:
         self.levels = vocabulary.columns
         self.text = text
         self.reads: list[str] = []
+        self.tests: list[str] = []
         self.quoted: list[str] = re.findall("`([^`]*)`", text)
         places = iter(range(len(self.quoted)))
         source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
         if len(text) > MAX_RULE_LENGTH:
             raise InputError(f"it is longer than {MAX_RULE_LENGTH} characters.")
         try:
-            self.choice = self._choice(ast.parse(source, mode="eval").body)
+            tree = ast.parse(source, mode="eval").body
+            self.choice = self._choice(tree)
+            self.form = ast.dump(tree), *self.quoted
         except (SyntaxError, RecursionError, OverflowError) as error:
             raise InputError('it is not a rule such as "1 if dbp < 50 else 0".') from error
 
     def __call__(self, cohort: Cohort) -> Tensor:
-        return self.choice(cohort).long()
+        return self.on(cohort.state, cohort.rows)
+
+    def on(self, state: Mapping[str, Tensor], rows: int) -> Tensor:
+        """The level for each of some rows with these values."""
+        return self.choice(Known(rows, state.__getitem__, lambda name: state[name].isnan().double())).long()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and self.form == other.form
+
+    def __hash__(self) -> int:
+        return hash(self.form)
+
+    @property
+    def reads_clock(self) -> bool:
+        return any(self.vocabulary.rates.get(name) for name in self.reads)
+
+    def foreseen(self, cohort: Cohort, ahead: int, previous: int | None) -> Tensor:
+        """The level that it is bound to assign so many steps after each row, or else UNKNOWN.
+
+        Args:
+            cohort: The patients.
+            ahead: At least 1.
+            previous: The level of the step just before it, if that is known.
+        """
+        vocabulary = self.vocabulary
+
+        def value(name: str) -> Tensor:
+            now = cohort.state[name]
+            if name == vocabulary.treatment:
+                return torch.full_like(now, torch.nan if previous is None else previous)
+            return now + ahead * vocabulary.rates.get(name, torch.nan)
+
+        def missing(name: str) -> Tensor:
+            may_stay_blank = cohort.state[name].isnan() & (name != vocabulary.treatment)
+            return UNDECIDED * may_stay_blank.double()
+
+        return self.choice(Known(cohort.rows, value, missing)).long()
 
     def _choice(self, node: ast.expr) -> Term:
         if isinstance(node, ast.IfExp):
@@ -112,7 +170,7 @@ class Rule:
     def _test(self, node: ast.expr) -> Term:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             inner = self._test(node.operand)
-            return lambda cohort: 1 - inner(cohort)
+            return lambda known: 1 - inner(known)
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and fold(node.func.id) == "missing":
             return self._missing(node)
         if isinstance(node, ast.BoolOp):
@@ -125,18 +183,19 @@ class Rule:
         else:
             return self._comparison(node, ast.NotEq(), ast.Constant(0))
         join = torch.maximum if any_of else torch.minimum
-        return lambda cohort: reduce(join, (test(cohort) for test in tests))
+        return lambda known: reduce(join, (test(known) for test in tests))
 
     def _missing(self, call: ast.Call) -> Term:
         name = self._column(call.args[0]) if len(call.args) == 1 and not call.keywords else None
         if name is None:
             raise InputError(f"missing() takes one column ({', '.join(self.levels)}).")
-        return lambda cohort: cohort.state[name].isnan().double()
+        self.tests.append(name)
+        return lambda known: known.missing(name)
 
     def _values(self, name: str) -> Term:
         if name not in self.reads:
             self.reads.append(name)
-        return lambda cohort: cohort.state[name]
+        return lambda known: known.value(name)
 
     def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
         if type(sign) not in COMPARISONS:
@@ -157,7 +216,7 @@ class Rule:
             apply = ARITHMETIC[type(node.op)]
             first = self._number(node.left)
             second = self._number(node.right)
-            return lambda cohort: apply(first(cohort), second(cohort))
+            return lambda known: apply(first(known), second(known))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
@@ -222,16 +281,17 @@ def noted_in_plan(problems: Problems, name: str, text: str) -> Iterator[None]:
             raise InputError(f"In plan '{name}', step \"{text[:80]}\": {error}") from None
 
 
+def is_list(steps: object) -> bool:
+    """Also an array or a Series, and not a set, which has no order."""
+    return hasattr(steps, "__len__") and not isinstance(steps, str | bytes | Mapping | Set)
+
+
 def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
     """Checks the plans' form, and turns each step into the text that a saved model keeps."""
     if not isinstance(plans, Mapping) or not 1 <= len(plans) <= MAX_PLANS:
         raise InputError(f'plans must name 1 to {MAX_PLANS} lists of steps, as in {{"on": [1, 1, 1]}}.')
     for name, steps in plans.items():
-        if (
-            isinstance(steps, str | Mapping)
-            or not hasattr(steps, "__len__")
-            or not 1 <= len(steps) <= MAX_PLAN_STEPS
-        ):
+        if not is_list(steps) or not 1 <= len(steps) <= MAX_PLAN_STEPS:
             raise InputError(f"Plan '{name}' must be a list of 1 to {MAX_PLAN_STEPS} levels or rules.")
     return {str(name): [str(step) for step in steps] for name, steps in plans.items()}
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from orthogen.data.limits import MAX_STEPS, MIN_DISCLOSED
-from orthogen.diagnostics.support import LEAST_CHANCE, LEAST_SHARE_OF_USUAL
+from orthogen.diagnostics.support import usual_least_chance
 from orthogen.inference.evidence import stored_cuts
 from orthogen.learning.parts import TARGET, describe
 from orthogen.learning.weights import LEARNERS
@@ -25,7 +25,7 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
     counts = [tensors[plan["counts"]].numpy() for plan in model["plans"].values()]
     for plan, (patients, followers) in zip(model["plans"].values(), counts, strict=True):
         plan["decision"] = int(patients.any(1).argmax())
-        plan["least_chance"] = min(LEAST_CHANCE, LEAST_SHARE_OF_USUAL * followers.sum() / patients.sum())
+        plan["least_chance"] = usual_least_chance(followers.sum() / patients.sum())
         plan["steps_needed"] = None
     encoding["completeness"] = completeness_from(np.max(counts, axis=0)[0])
     features = encoding["history"] + encoding["covariates"]
@@ -58,7 +58,7 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
 
 def sort_networks(model: Json) -> None:
     """Format 1 kept all networks in one table, by title."""
-    networks = model.pop("networks")
+    networks = {title: with_family(state) for title, state in model.pop("networks").items()}
     folds = range(model["settings"]["method"]["folds"])
     model["propensities"] = [networks[f"propensity/fold {fold}"] for fold in folds]
     for name, plan in model["plans"].items():
@@ -77,6 +77,12 @@ def sort_networks(model: Json) -> None:
         }
 
 
+def with_family(state: Json) -> Json:
+    """A law held the weights of its family itself."""
+    moved = ("backbone.", "factor", "whitener")
+    return {f"family.{name}" if name.startswith(moved) else name: x for name, x in state.items()}
+
+
 def describe_parts(model: Json) -> None:
     """Format 1 knew the built-in parts alone."""
     name = model.pop("learner")
@@ -93,7 +99,7 @@ def describe_parts(model: Json) -> None:
         | (flow or diffusion),
         "encoder": {TARGET: "orthogen.TransformerSettings"} | settings["encoder"],
         "trainer": settings["trainer"],
-        "method": settings["method"],
+        "method": settings["method"] | {"shared": False},
         "parts": {},
     }
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from orthogen.data.histories import Shape
 from orthogen.data.scaling import Array
+from orthogen.diagnostics.atlas import Atlas
 from orthogen.diagnostics.barriers import Barrier
 from orthogen.inference.evidence import Evidence
 from orthogen.learning.parts import Description
@@ -20,9 +21,9 @@ MODEL_FORMAT = 2
 
 @dataclass(frozen=True)
 class SavedSupport:
-    """See `Support`."""
+    """See `Support`. A shared network is kept in `SavedShared`."""
 
-    network: State
+    network: State | None
     counts: Array
     followers: int
     least_chance: float
@@ -32,13 +33,23 @@ class SavedSupport:
 
 @dataclass(frozen=True)
 class SavedPlan:
-    """See `FittedPlan`."""
+    """See `FittedPlan`. Networks that serve every plan are left out, and kept once by the model."""
 
     stages: list[str]
-    predictor: State
+    predictor: State | None
     continuation: list[list[State]]
     support: SavedSupport
     decision: int
+    steps_needed: int | None
+
+
+@dataclass(frozen=True)
+class SavedShared:
+    """See `AnyPlan`. The continuation is by fold."""
+
+    continuation: list[State]
+    atlas: Atlas
+    following: State
     steps_needed: int | None
 
 
@@ -59,3 +70,6 @@ class SavedModel:
     evidence: Evidence
     fingerprint: str
     versions: dict[str, str]
+    horizon: int | None = None
+    predictor: State | None = None
+    shared: SavedShared | None = None

@@ -138,7 +138,9 @@ class Encoding:
     def vocabulary(self) -> Vocabulary:
         columns = {self.roles.time: None, self.roles.treatment: self.levels}
         columns |= {feature.name: feature.levels for feature in self.features}
-        return Vocabulary(self.roles.treatment, self.levels, columns)
+        rates = dict.fromkeys(self.roles.static, 0.0)
+        rates[self.roles.time] = self.timing.decision_time(1) - self.timing.decision_time(0)
+        return Vocabulary(self.roles.treatment, self.levels, columns, rates)
 
     def timeline(self, records: Records, decisions: np.ndarray | None = None) -> Timeline:
         """Over the study's steps, or up to the latest of some new patients' `decisions`."""

@@ -100,7 +100,7 @@ class MovingAverage(Callback):
         self.updates = 0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.weights = [weight.detach() for weight in pl_module.parameters()]
+        self.weights = [weight.detach() for weight in pl_module.parameters() if weight.requires_grad]
         start = self.average or self.weights
         self.average = [value.to(pl_module.device).clone() for value in start]
 

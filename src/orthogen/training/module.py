@@ -140,7 +140,7 @@ class NetworkModule(LightningModule, ABC):
             return 0 * torch.cat([weight.flatten() for weight in self.parameters()]).sum()
         context = self.network.encoder.read(batch.histories)
         with full_precision(self.device):
-            return self.loss(self.network.view(context, batch.histories.summary), batch)
+            return self.loss(self.network.view(context, batch.histories), batch)
 
 
 @contextmanager

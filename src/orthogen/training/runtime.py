@@ -19,14 +19,21 @@ class Task:
     """One network to fit.
 
     Attributes:
-        title: Its name in logs and messages.
+        name: Among those of its plan.
         part: `propensity`, `continuation`, `target` or `support`.
         method: For a target, the name of the method that it belongs to.
+        plan: The name of the one plan that it serves, or None if it serves all.
     """
 
-    title: str
+    name: str
     part: str
     method: str | None = None
+    plan: str | None = None
+
+    @property
+    def title(self) -> str:
+        """Its name in logs and messages."""
+        return self.name if self.plan is None else f"{self.plan}/{self.name}"
 
 
 @dataclass(frozen=True)

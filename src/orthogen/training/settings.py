@@ -8,6 +8,7 @@ from orthogen.validation import require_at_least, require_one_of, require_share
 
 # Weights of 16 bits could not hold the linear start or a spline's knots.
 PRECISIONS = ("32", "32-true", "64", "64-true", "16", "16-mixed", "bf16", "bf16-mixed")
+FEW_BATCHES = 24
 SYNONYMS = {"max_epochs": "epochs", "gradient_clip_val": "gradient_clip"}
 
 
@@ -51,7 +52,7 @@ class TrainerSettings(LightningSettings):
         batch_size: Mean rows in a batch.
         single_rows: Whether a batch is of rows drawn one by one. Otherwise it holds whole patients.
         learning_rate: Adam's rate, or its peak.
-        backbone_rate: The backbone's multiple of it. The noise's shape is slow to learn and hard to overfit.
+        backbone_rate: The backbone's multiple of it.
         weight_decay: Its strength.
         gate_decay: The decoupled decay of the encoder's input gates.
         optimizer: `soap` and `adamw` decouple the decay; with `adam` it is an L2 penalty.
@@ -68,6 +69,9 @@ class TrainerSettings(LightningSettings):
         target_effort: The share of the updates for a target that starts from a fitted law.
         target_rate: Its share of the learning rate.
         correction_rate: That share when some of its weights are negative.
+        shared_effort: A shared target's share of the updates that a target of one plan would get. A
+            correction with negative weights gets them all, and stops at its first epoch without a gain.
+        shared_batch: The most that a shared network's batches grow, as a multiple of `batch_size`.
     """
 
     epochs: int = 12
@@ -75,7 +79,7 @@ class TrainerSettings(LightningSettings):
     batch_size: int = 512
     single_rows: bool = False
     learning_rate: float = 1e-2
-    backbone_rate: float = 4.0
+    backbone_rate: float = 1.0
     weight_decay: float = 0.1
     gate_decay: float = 2.0
     optimizer: str = "soap"
@@ -91,7 +95,9 @@ class TrainerSettings(LightningSettings):
     warm_rate: float = 0.5
     target_effort: float = 0.3
     target_rate: float = 0.3
-    correction_rate: float = 0.1
+    correction_rate: float = 0.3
+    shared_effort: float = 0.5
+    shared_batch: float = 2.0
 
     def __post_init__(self) -> None:
         for theirs, ours in SYNONYMS.items():
@@ -103,7 +109,8 @@ class TrainerSettings(LightningSettings):
         require_at_least(0, self, "weight_decay", "gate_decay", "gradient_clip")
         require_at_least(1e-9, self, "propensity_effort", "warm_effort", "target_effort")
         require_at_least(1e-9, self, "learning_rate", "backbone_rate")
-        require_at_least(1e-9, self, "warm_rate", "target_rate", "correction_rate")
+        require_at_least(1e-9, self, "warm_rate", "target_rate", "correction_rate", "shared_effort")
+        require_at_least(1, self, "shared_batch")
         require_share(self, "ema", "target_ema")
         require_one_of(("soap", "adamw", "adam"), self, "optimizer")
         require_one_of(("one_cycle", "constant"), self, "schedule")
@@ -116,6 +123,11 @@ class TrainerSettings(LightningSettings):
         if unknown:
             raise InputError(f"The trainer has no setting '{min(unknown)}'.")
         return replace(self, **changes)
+
+    def for_shared(self, rows: int) -> "TrainerSettings":
+        """Half of a shared network's update costs the same for any batch, so many rows get larger ones."""
+        growth = min(max(rows / FEW_BATCHES / self.batch_size, 1), self.shared_batch)
+        return replace(self, batch_size=round(self.batch_size * growth))
 
     def scaled(self, effort: float, rate: float = 1.0) -> "TrainerSettings":
         """With a share of the updates and of the learning rate."""

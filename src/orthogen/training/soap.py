@@ -14,14 +14,19 @@ MOMENTUM = 0.9
 MEMORY = 0.97
 REFRESH_EVERY = 15
 FIRST_REFRESH = 5
+ITERATIONS = 4
 LARGEST_SIDE = 512
 LARGEST_UPDATE = 3.0
 
 
-def eigenvectors(covariance: Tensor) -> Tensor:
+def eigenvectors(covariance: Tensor, guess: Tensor) -> Tensor:
+    """Nearly, by orthogonal iteration from the last ones. `eigh` would make the host wait for a GPU."""
     # A non-finite loss is reported at the epoch's end; until then it must not break the solver.
-    scaled = (covariance.double() / (covariance.trace() + 1e-30)).nan_to_num(0, 0, 0)
-    return torch.linalg.eigh(scaled + 1e-9 * torch.eye(len(scaled)).to(scaled))[1].to(covariance)
+    scaled = (covariance / (covariance.trace() + 1e-30)).nan_to_num(0, 0, 0)
+    scaled.diagonal().add_(1e-7)
+    for _ in range(ITERATIONS):
+        guess = torch.linalg.qr(scaled @ guess).Q
+    return guess
 
 
 class Soap(torch.optim.Optimizer):
@@ -84,7 +89,7 @@ class Soap(torch.optim.Optimizer):
             covariances[0].addmm_(matrix, matrix.T, beta=MEMORY)
             covariances[1].addmm_(matrix.T, matrix, beta=MEMORY)
             if state["count"] % REFRESH_EVERY == FIRST_REFRESH:
-                basis[:] = map(eigenvectors, covariances)
+                basis[:] = map(eigenvectors, covariances, basis)
             pair.copy_(basis[0].T @ pair @ basis[1])
         state["variance"].lerp_(gradient.square(), 1 - MEMORY)
         update.div_(state["variance"].sqrt() + 1e-9).clamp_(-LARGEST_UPDATE, LARGEST_UPDATE)

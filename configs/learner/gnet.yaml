@@ -1,0 +1,2 @@
+gnet:
+  _target_: orthogen.learning.gnet.GNet

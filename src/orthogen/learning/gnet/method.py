@@ -1,0 +1,150 @@
+"""Fits G-Net's two one-step laws, and simulates plans with them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from orthogen.data.cohort import Cohort
+from orthogen.learning.gnet.covariates import CovariateLaw, CovariateModule, Moves
+from orthogen.learning.gnet.paths import Paths, Readings
+from orthogen.learning.method import Method
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.problem import Blueprint, Problem, require_rows
+from orthogen.learning.settings import Settings
+from orthogen.learning.shared_continuation import one_step_module, stopping_patients
+from orthogen.plans.plan import Plan
+from orthogen.plans.repertoire import NO_STEP, Repertoire
+from orthogen.training.devices import device_of
+from orthogen.training.loop import train
+from orthogen.training.runtime import Task
+
+TOKENS_AT_ONCE = 40_000
+
+
+class Simulator(nn.Module):
+    """The outcome's law one step on, which is a shared continuation of horizon 1, and the covariates'."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        part = blueprint.settings.continuation
+        self.shape = shape = blueprint.shape
+        self.repertoire = repertoire = blueprint.repertoire
+        one_step = Repertoire(shape.levels, 1, memory=repertoire.horizon)
+        self.outcome = replace(blueprint, repertoire=one_step).shared_law(part)
+        self.covariates = CovariateLaw(shape, blueprint.settings.encoder_of(part), one_step)
+        self.readings = Readings(shape, repertoire)
+
+    def simulate(self, paths: Paths, choices: list[int], noise: Tensor, seed: int) -> Tensor:
+        """A path for each draw, of which `noise`, (P, draws, D), gives the last outcome.
+
+        All patients meet the same noise on the way, so that nobody's draws depend on who else is asked.
+        """
+        patients, draws, outcomes = noise.shape
+        generator = torch.Generator().manual_seed(seed)
+        each = draws  # until the paths part, one pass serves all of a patient's draws
+        for number, choice in enumerate(choices, 1):
+            level = self.readings.level(choice, paths.readings)
+            batch = paths.batch(level, self.shape)
+            view = self.outcome(batch)
+            if number == len(choices):
+                break
+            fresh = torch.randn(draws, outcomes + 1 + 2 * self.shape.covariates, generator=generator)
+            fresh = fresh.to(noise.device).repeat(patients, 1)
+            label = self.outcome.family.sample(
+                view, fresh[:, :outcomes].reshape(-1, each, outcomes), generator
+            )
+            paths = paths.repeated(each)
+            values = self.covariates.sample(
+                view=self.covariates(batch).repeat_interleave(each, 0),
+                token=paths.tokens[:, -1],
+                label=label.flatten(0, 1),
+                step=paths.steps[:, -1] + 1,
+                noise=fresh[:, outcomes:],
+            )
+            paths = paths.extended(values, level.repeat_interleave(each), self.readings)
+            each = 1
+        return self.outcome.family.sample(view, noise.reshape(-1, each, outcomes), generator).reshape(
+            noise.shape
+        )
+
+
+class GNet(Method):
+    """G-computation by simulation. It uses no propensity, and needs no cross-fitting.
+
+    A view holds a history whole: the plan, the rules' readings, the earlier treatments, and then the
+    steps and tokens, padded in front with steps of -1.
+    """
+
+    name = "gnet"
+
+    def blank(self, blueprint: Blueprint) -> Simulator:
+        return Simulator(blueprint)
+
+    def serves_all(self, settings: Settings) -> bool:
+        return True
+
+    def fit(self, nuisances: Nuisances, plan: Plan) -> Simulator:
+        problem = nuisances.problem
+        network = self.blank(problem.blueprint)
+        settings = replace(problem.settings, continuation=replace(problem.settings.continuation, module=None))
+        task = Task(f"{self.name}/outcome", "target", self.name)
+        module = one_step_module(replace(problem, settings=settings), task)
+        train(module, task, problem.runtime)
+        network.outcome = module.network
+        if network.repertoire.horizon > 1:
+            fit_covariates(problem, Task(f"{self.name}/covariates", "target", self.name), network.covariates)
+        network.readings.fit(problem.train)
+        return network
+
+    def view(self, network: nn.Module, cohort: Cohort, rows: Tensor, plan: Plan) -> Tensor:
+        assert isinstance(network, Simulator)
+        repertoire = network.repertoire
+        histories = cohort.histories
+        index = rows.numpy().nonzero()[0]
+        length = histories.length[index, None]
+        longest = length.max(initial=1)
+        place = np.arange(longest) - longest + length
+        grid = histories.chain[histories.first[index, None] + place.clip(min=0)]
+        choices = np.pad(
+            repertoire.steps_of(plan), (0, repertoire.horizon - plan.tau), constant_values=NO_STEP
+        )
+        parts = [
+            torch.from_numpy(choices).expand(len(index), -1),
+            network.readings.of(cohort, rows),
+            repertoire.chart(cohort).earlier[rows],
+            torch.from_numpy(np.where(place < 0, NO_STEP, histories.steps[grid])),
+            histories.tokens[grid].flatten(1),
+        ]
+        return torch.cat([part.float() for part in parts], 1).to(device_of(network))
+
+    def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        assert isinstance(network, Simulator)
+        token = network.shape.token
+        sizes = [network.repertoire.horizon, len(network.readings.names), network.repertoire.lags]
+        longest = (view.shape[1] - sum(sizes)) // (token + 1)
+        plan, readings, earlier, steps, tokens = view.split([*sizes, longest, longest * token], 1)
+        choices = [int(choice) for choice in plan[:1].flatten().tolist() if choice != NO_STEP]
+        lengths = (steps != NO_STEP).sum(1).cpu()
+        seed = int(torch.randint(2**31, (), generator=generator))
+        samples = torch.empty_like(noise)
+        for length in lengths.unique().tolist():
+            paths_at_once = max(1, TOKENS_AT_ONCE // (length + len(choices)))
+            for block in (lengths == length).nonzero()[:, 0].split(max(1, paths_at_once // noise.shape[1])):
+                history = tokens[block].view(len(block), longest, token)[:, -length:]
+                paths = Paths(history, steps[block, -length:].long(), earlier[block].long(), readings[block])
+                for first in range(0, noise.shape[1], paths_at_once):
+                    some = slice(first, first + paths_at_once)
+                    samples[block, some] = network.simulate(paths, choices, noise[block, some], seed + first)
+        return samples
+
+
+def fit_covariates(problem: Problem, task: Task, law: CovariateLaw) -> None:
+    repertoire = law.repertoire
+    objective = Moves(problem.train, repertoire)
+    validation = Moves(stopping_patients(problem), repertoire)
+    require_rows(task, objective, validation)
+    law.start(objective, validation)
+    trainer = problem.settings.trainer_of(problem.settings.continuation).for_shared(objective.size)
+    train(CovariateModule(law, objective, validation, trainer), task, problem.runtime)

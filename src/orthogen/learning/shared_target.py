@@ -1,0 +1,203 @@
+"""A learner's risk over drawn plans and horizons, for a target that serves them all."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orthogen.data.cohort import UNKNOWN, Cohort
+from orthogen.data.histories import Courses
+from orthogen.data.layout import ranges
+from orthogen.learning.drawing import draw, normal_noise, views_at
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.score import Score, ScoreBatch, score_floors
+from orthogen.learning.shared_start import START_ROWS, both, start_rules
+from orthogen.learning.transitions import Transitions, labelled_horizons, some_of
+from orthogen.learning.windows import Windows
+from orthogen.nn.linear import Examples
+from orthogen.nn.shared import SharedLaw
+from orthogen.plans.plan import Plan
+
+TERMS_ROUNDED_TO = 64  # so that batches have few distinct shapes
+
+
+class Risk(NamedTuple):
+    """A learner, as far as its target's objective goes.
+
+    Attributes:
+        weigh: Its weights for some windows, once they are checked.
+        followers_only: Whether they are all on observed outcomes.
+    """
+
+    weigh: Callable[[Windows], Tensor]
+    followers_only: bool
+
+
+class DrawnStep(NamedTuple):
+    """A stage whose level was drawn for each window, here by the row at which it falls."""
+
+    levels: Tensor
+
+    def __call__(self, cohort: Cohort) -> Tensor:
+        return self.levels
+
+
+class DrawnTerms(NamedTuple):
+    """The terms of some questions, by question. A question is a row's plan at one of its horizons.
+
+    Attributes:
+        question: Its row's place among the objective's, times the horizons asked of each, plus its own.
+        stage: The one whose law gives its outcomes, or the horizon for the observed outcome.
+    """
+
+    question: np.ndarray
+    stage: np.ndarray
+    weight: Tensor
+
+
+class DrawnScore(Score):
+    """Each origin draws a plan and horizons, and takes the learner's weights for them.
+
+    Only followers count for a learner without a continuation, and few follow a random plan. So its
+    origins take the levels that they really had, which gives the sum over all plans.
+
+    Args:
+        nuisances: Of the problem.
+        cohort: The patients.
+        fold_of: For each of them, the fold whose nuisances never saw them.
+        risk: The learner's.
+        validating: Whether it chooses when to stop.
+    """
+
+    def __init__(
+        self, nuisances: Nuisances, cohort: Cohort, fold_of: Tensor, risk: Risk, validating: bool
+    ) -> None:
+        problem = nuisances.problem
+        self.method = problem.settings.method
+        self.repertoire = problem.blueprint.repertoire
+        self.cohort = cohort
+        self.histories = cohort.histories
+        self.chart = self.repertoire.chart(cohort)
+        self.windows = Windows(nuisances, Plan("drawn", ()), cohort, fold_of)
+        self.risk = risk
+        allowed = labelled_horizons(cohort, self.repertoire.horizon)[cohort.step] & cohort.at_risk[:, None]
+        self.rows = allowed.any(1).numpy().nonzero()[0]
+        self.allowed = allowed[self.rows]
+        self.size = len(self.rows)
+        self.draws = self.method.validation_draws if validating else self.method.draws
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.steps = self._drawn_steps()
+        columns, counts = some_of(self.allowed, self.method.horizons)
+        self.horizons = columns.numpy() + 1
+        self.terms = terms = self._terms(counts)
+        self.term_counts = np.bincount(terms.question // self.horizons.shape[1], minlength=self.size)
+        self.first_terms = self.term_counts.cumsum() - self.term_counts
+        self.total = float(terms.weight.sum())
+        self.signed = bool((terms.weight < 0).any())
+        self.floor = score_floors(terms.weight, self.method, self.cohort.outcomes)
+        self.pool = self._outcomes()
+
+    def batch(self, picked: np.ndarray, turn: int) -> ScoreBatch | tuple[()]:
+        counts = self.term_counts[picked]
+        terms = ranges(self.first_terms[picked], counts)
+        if not len(terms):
+            return ()
+        asked = self.horizons.shape[1]
+        view = np.repeat(np.arange(len(picked)), counts) * asked + self.terms.question[terms] % asked
+        padding = (0, -len(terms) % TERMS_ROUNDED_TO)
+        index = torch.from_numpy(np.pad(terms, padding, "edge"))
+        return ScoreBatch(
+            histories=self.histories.batch(self.rows[picked], self._courses(picked)),
+            history=torch.from_numpy(np.pad(view, padding, "edge")),
+            outcomes=self.pool.index_select(0, index),
+            weight=self.terms.weight.index_select(0, index) * (torch.arange(len(index)) < len(terms)),
+            floor=None if self.floor is None else self.floor.index_select(0, index),
+        )
+
+    def start(self, law: SharedLaw, validation: "DrawnScore") -> None:
+        if law.reader.rules:
+            problem = self.windows.nuisances.problem
+            start_rules(
+                law.reader, Transitions(problem, self.cohort), Transitions(problem, validation.cohort)
+            )
+        for horizon in range(1, self.repertoire.horizon + 1):
+            fitting, checking = both(
+                partial(DrawnScore._examples, law=law, horizon=horizon), self, validation
+            )
+            if len(fitting.x):
+                law.begin(horizon, fitting, checking)
+
+    def _examples(self, law: SharedLaw, horizon: int) -> Examples:
+        terms = self.terms
+        mine = np.flatnonzero((self.horizons.ravel()[terms.question] == horizon) & (terms.weight > 0).numpy())
+        mine = mine[:START_ROWS]
+        picked = terms.question[mine] // self.horizons.shape[1]
+        courses = self._courses(picked)
+        courses = courses._replace(steps=courses.steps[:, :horizon])
+        x = law.linear_features(self.histories.summary[self.rows[picked]], courses)
+        return Examples(x, self.pool[mine], terms.weight[mine])
+
+    def _courses(self, picked: np.ndarray) -> Courses:
+        return self.chart.courses(self.rows[picked], self.steps[self.rows[picked]], self.horizons[picked])
+
+    def _drawn_steps(self) -> np.ndarray:
+        """For every row of the cohort, (rows, horizon)."""
+        cohort = self.cohort
+        steps = self.repertoire.drawn(cohort.rows, self.method.named_share)
+        if not self.risk.followers_only:
+            return steps
+        real = torch.stack([cohort.ahead(cohort.treatments, stage) for stage in range(steps.shape[1])], 1)
+        has_rule = (steps >= cohort.levels).any(1, keepdims=True)
+        return np.where(has_rule | (real == UNKNOWN).numpy(), steps, real.numpy())
+
+    def _stages(self) -> tuple[DrawnStep, ...]:
+        stages = []
+        for stage, by_origin in enumerate(torch.from_numpy(self.steps).T):
+            step = self.cohort.ahead(by_origin, -stage)
+            stages.append(DrawnStep(torch.from_numpy(self.chart.now).gather(1, step[:, None])[:, 0].long()))
+        return tuple(stages)
+
+    def _terms(self, counts: Tensor) -> DrawnTerms:
+        stages = self._stages()
+        parts = []
+        for horizon in range(1, len(stages) + 1):
+            questions = np.flatnonzero((self.horizons == horizon) & counts.numpy())
+            weights = self.risk.weigh(self.windows.under(Plan("drawn", stages[:horizon])))
+            weights = weights[self.rows[questions // self.horizons.shape[1]]].float()
+            if self.risk.followers_only:  # the plans multiply with each step, and so would their sum
+                weights = weights * len(questions) / weights.sum().clamp(min=1e-12)
+            place, stage = weights.nonzero(as_tuple=True)
+            parts.append((torch.from_numpy(questions)[place], stage, weights[place, stage]))
+        question, stage, weight = map(torch.cat, zip(*parts, strict=True))
+        order = question.argsort(stable=True)
+        return DrawnTerms(question[order].numpy(), stage[order].numpy(), weight[order])
+
+    def _outcomes(self) -> Tensor:
+        """As `Windows.outcomes`, with one pass of each fold's network for all stages and horizons."""
+        cohort = self.cohort
+        question, stage, _ = self.terms
+        origin = self.rows[question // self.horizons.shape[1]]
+        row = cohort.layout.find(cohort.layout.patient[origin], cohort.layout.step[origin] + stage)
+        remaining = self.horizons.ravel()[question] - stage
+        if not remaining.any():
+            return cohort.labels[row, None]
+        generator = torch.default_generator
+        outcomes = normal_noise(self.horizons.size, self.draws, cohort.outcomes, generator, paired=True)[
+            question
+        ]
+        outcomes[remaining == 0] = cohort.labels[row[remaining == 0], None]
+        fold_of_term = self.windows.fold_of.numpy()[cohort.layout.patient[row]]
+        last = self.steps.shape[1] - 1
+        for fold, law in enumerate(self.windows.nuisances.shared_continuation()):
+            mine = np.flatnonzero((remaining > 0) & (fold_of_term == fold))
+            steps = self.steps[origin[mine, None], (stage[mine, None] + np.arange(last + 1)).clip(max=last)]
+            view = views_at(
+                law, self.histories, row[mine], self.chart.courses(row[mine], steps, remaining[mine, None])
+            )
+            outcomes[mine] = draw(law.family.pseudo_outcomes, view, outcomes[mine], generator)
+        return outcomes

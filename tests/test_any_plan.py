@@ -164,3 +164,47 @@ def test_one_fit_serves_every_horizon_and_a_score_is_the_same_alone(tmp_path):
     assert pd.read_csv(tmp_path / "unnamed" / "curves.csv").empty
     run(tmp_path / "named", *options, "dataset.plan=[0,0]")
     assert len(pd.read_csv(tmp_path / "named" / "curves.csv"))
+
+
+def test_a_cap_on_doses_is_a_barrier():
+    table = plain_table(linear_outcome, 1000, 6)
+    table["A"] *= table.groupby("id")["A"].cumsum() <= 2
+    model = quick_estimator({"once": [1], "twice": [1, 1]}, learner="pi").fit(plain_panel(table))
+    capped = table.query("t < 3").groupby("id")["A"].sum().eq(2).to_numpy()
+    for plan in ("once", [1, 0]):
+        prediction = model.predict(table, plan, 1, at=3)
+        assert prediction.reason[capped].str.contains("earlier steps with A 1` > 1").all()
+        assert prediction.supported[~capped].mean() > 0.95
+
+
+def test_a_barrier_after_another_treatment_withholds_nobody():
+    """Nobody starts again after stopping."""
+    table = plain_table(linear_outcome, 1500, 5)
+    by_patient = table.groupby("id")["A"]
+    stopped = ((table["A"] == 0) & (by_patient.cummax() == 1)).groupby(table["id"]).cummax()
+    table["A"] *= ~stopped
+    model = quick_estimator({"on": [1, 1, 1]}, learner="pi").fit(plain_panel(table))
+    still_on = table.query("t == 0")["A"].eq(1).to_numpy()
+    for plan in ([1, 1], [1, 1, 0]):
+        assert model.predict(table, plan, 1, at=1).supported[still_on].mean() > 0.98
+
+
+def test_the_start_carries_an_interaction_of_two_steps_to_later_horizons():
+    def outcome(rows, rng):
+        return linear_outcome(rows, rng) + 2 * rows["A"] * rows.groupby("id")["A"].shift(1, fill_value=0)
+
+    table = plain_table(outcome, 600, 5)
+    model = quick_estimator({"off": [0, 0, 0]}, learner="pi").fit(plain_panel(table))
+    means = [
+        model.predict(table, [0, *last], 50, at=1).mean().mean() for last in ([0, 0], [1, 0], [0, 1], [1, 1])
+    ]
+    assert means == pytest.approx([0, 0, -1, 1], abs=0.2)
+
+
+def test_gnets_risks_are_those_of_its_draws(clinic_panel, new_table):
+    model = quick_estimator({"on": [1, 1]}, learner="gnet").fit(clinic_panel)
+    for horizon in (1, 2):
+        prediction = model.predict(new_table.head(9), "on", 8000, horizon=horizon)
+        assert prediction.prob(below=68).tolist() == pytest.approx(
+            (prediction.samples < 68).mean((1, 2)), abs=0.04
+        )

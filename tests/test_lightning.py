@@ -78,7 +78,7 @@ def test_the_csv_logger_has_each_networks_curve_and_the_scores(tmp_path):
     ours = curves(tmp_path).query("model == 'continuation/fold 0'")
     for name in ("train_loss", "validation_loss"):
         assert logged[name].dropna().tolist() == pytest.approx(ours[name].tolist())
-    assert logged["step_loss"].count() == 3 and any(name.startswith("lr-Soap") for name in logged)
+    assert logged["step_loss"].count() == 6 and any(name.startswith("lr-Soap") for name in logged)
     scores = pd.read_csv(tmp_path / "logs/scores/version_0/metrics.csv")
     assert scores["score/pi"].item() == pytest.approx(result["scores"]["pi"])
 
@@ -87,7 +87,8 @@ def test_tensorboard_can_read_the_curves(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run(tmp_path, "cache=false", "learner=pi", "logger=tensorboard")
     events = reader.EventAccumulator(str(tmp_path / "logs/continuation_fold_0/version_0")).Reload()
-    assert events.Scalars("validation_loss")[0].value == pytest.approx(curves(tmp_path)["validation_loss"][0])
+    ours = curves(tmp_path).query("model == 'continuation/fold 0'")["validation_loss"].item()
+    assert events.Scalars("validation_loss")[0].value == pytest.approx(ours)
 
 
 def test_mixed_precision_is_applied_and_changes_a_score_only_a_little(tmp_path):

@@ -18,7 +18,7 @@ from orthogen.nn.gru import GruSettings
 from orthogen.nn.linear import Examples, FixedLinear
 from orthogen.nn.spline import Spline
 from orthogen.nn.transformer import CausalBlock, TransformerSettings
-from orthogen.training.soap import Soap
+from orthogen.training.soap import Soap, eigenvectors
 
 PAPER_ENCODER = TransformerSettings(width=30, heads=3, feedforward=20, dropout=0.1, readout=20, local_width=0)
 ENCODERS = {"tuned": TransformerSettings(), "paper": PAPER_ENCODER, "gru": GruSettings(layers=2)}
@@ -196,16 +196,26 @@ def test_soap_without_matrices_is_adam():
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
-def test_soap_solves_an_ill_conditioned_regression_better_than_adam():
-    torch.manual_seed(0)
+def regression_loss(seed, precondition):
+    torch.manual_seed(seed)
     x = torch.randn(200, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8))[0]
-    y, losses = x @ torch.randn(8, 4), []
-    for precondition in (True, False):
-        weight = torch.zeros(8, 4)
-        optimizer = Soap([{"params": [weight], "lr": 0.1, "precondition": precondition}])
-        for step in range(150):
-            weight.grad = x.T @ (x @ weight - y)
-            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 150)
-            optimizer.step()
-        losses.append((x @ weight - y).square().mean())
-    assert losses[0] < losses[1] / 2
+    y = x @ torch.randn(8, 4)
+    weight = torch.zeros(8, 4)
+    optimizer = Soap([{"params": [weight], "lr": 0.1, "precondition": precondition}])
+    for step in range(150):
+        weight.grad = x.T @ (x @ weight - y)
+        optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 150)
+        optimizer.step()
+    return float((x @ weight - y).square().mean())
+
+
+def test_soap_solves_ill_conditioned_regressions_better_than_adam():
+    ratios = torch.tensor([regression_loss(seed, True) / regression_loss(seed, False) for seed in range(6)])
+    assert ratios.max() < 1 and ratios.mean() < 0.7
+
+
+def test_soaps_iteration_finds_the_eigenvectors():
+    vectors = torch.linalg.qr(torch.randn(6, 6, generator=torch.Generator().manual_seed(0)))[0]
+    covariance = vectors * torch.logspace(0, -4, 6) @ vectors.T
+    found = eigenvectors(covariance, eigenvectors(covariance, torch.eye(6)))
+    torch.testing.assert_close((vectors.T @ found).abs(), torch.eye(6), atol=0.01, rtol=0)

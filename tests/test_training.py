@@ -122,6 +122,38 @@ def test_precision_reaches_the_encoder_and_leaves_32_bit_weights(precision, enco
     assert network.encoder.bias.dtype == torch.float32
 
 
+@pytest.mark.parametrize(("worsened", "weight"), [(0, 1), (7, 0)])
+def test_a_gain_that_chance_could_explain_does_not_replace_the_start(worsened, weight):
+    """One update gains 1 on each validation batch, but loses 1 on some."""
+
+    class Mixed(Distance):
+        def __init__(self):
+            super().__init__(100)
+            self.histories = random_trajectories(16).histories
+            self.rows = np.arange(16) * COHORT.steps
+            self.size = self.total = 16
+
+        def batch(self, picked, turn):
+            return GoalBatch(
+                self.histories.batch(self.rows[picked]),
+                torch.tensor(np.where(picked < worsened, -9, 9))[:, None],
+            )
+
+    for margin, expected in ((0, 1), (1.5, weight)):
+        network = Bare(COHORT.shape, Bias)
+        settings = TrainerSettings(
+            epochs=1,
+            min_steps=0,
+            learning_rate=1,
+            ema=0,
+            schedule="constant",
+            optimizer="adamw",
+            start_margin=margin,
+        )
+        train(DistanceModule(network, Distance(100), Mixed(), settings), TASK, Runtime(torch.device("cpu")))
+        assert network.encoder.bias.item() == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_callback_sees_every_batch_and_the_logged_losses():
     class Witness(Callback):
         def on_train_batch_end(self, trainer, *arguments):

@@ -36,7 +36,7 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("table", type=Path, help="CSV or Parquet")
     predict.add_argument("--plan", action="append", default=[], help="a named plan; by default all of them")
     predict.add_argument(
-        "--levels", nargs="+", action="append", default=[], help="a plan that was not named: a level per step"
+        "--levels", nargs="+", action="append", default=[], help="any plan: its levels, with spaces between"
     )
     predict.add_argument("--horizon", type=int, help="the outcome after so many steps; by default after all")
     predict.add_argument("--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95])

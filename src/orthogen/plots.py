@@ -23,7 +23,7 @@ from orthogen.tables.panel import Panel
 from orthogen.tables.placement import Source, column, load, read_ids
 from orthogen.tables.query import Query, Reading
 
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F5539")
 FEATURES_SHOWN = 12
 new_figure = partial(Figure, layout="constrained")
 
@@ -98,7 +98,7 @@ def patient(
                 ha="center",
                 color="0.4",
             )
-    asked = list(plans or model.plans)
+    asked = [plans] if isinstance(plans, str) else list(plans or model.plans)
     spare_colours = count(len(model.plans))
     for k, plan in enumerate(asked):
         predict = partial(
@@ -114,18 +114,22 @@ def patient(
         nudge = 0.08 * encoding.timing.clock.step * (k - (len(asked) - 1) / 2)
         draw_course(history, [*on_the_way, end], j, tint, nudge, encoding.binary)
         y = end.samples[0, :, j]
+        label = f"{end.plan}, at {roles.time} {end.outcome_time.iloc[0]}"
         if np.isnan(y).any():
-            law.plot([], [], color=tint, label=plain(f"{end.plan}: withheld at its end"))
+            law.plot([], [], color=tint, label=plain(f"{label}: withheld"))
             continue
         risk = "" if below is None else f": {end.prob(below=below, outcome=name).iloc[0]:.0%} below {below:g}"
-        draw_law(law, y, tint, plain(f"{end.plan}{risk}"), below, k / len(asked))
+        if encoding.binary:
+            law.bar(k, end.mean().iloc[0], 0.6, color=tint, label=plain(f"{label}: {end.mean().iloc[0]:.0%}"))
+        else:
+            draw_law(law, y, tint, plain(f"{label}{risk}"), below, k / len(asked))
     history.axvline(end.decision_time.iloc[0], color="0.6", linestyle=":")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))
     shown = "risk" if encoding.binary else "median and 90% spread"
     history.set(ylabel=plain(name), title=plain(f"Patient {id}: history, then {shown}"))
     history.set_xlabel(plain(f"{roles.time} ({roles.treatment} in grey; the plan starts at the dotted line)"))
-    law.set(xticks=[], title="Distribution at the plan's end")
-    figure.legend(loc="outside lower right", frameon=False, ncols=min(len(asked), 3))
+    law.set(xticks=[], title=f"{'Risk' if encoding.binary else 'Distribution'} at the plan's end")
+    figure.legend(loc="outside lower right", frameon=False, ncols=min(len(asked), 2))
     return figure
 
 

@@ -162,10 +162,11 @@ class Histories:
         order = class_of_row.argsort(kind="stable").argsort()
         return HistoryBatch(groups, torch.from_numpy(order), self.summary[rows], courses)
 
-    def chunks(self, rows: np.ndarray) -> Iterator[slice]:
-        """Splits rows that are in order into runs of whole patients, each with a modest number of tokens."""
+    def chunks(self, rows: np.ndarray, least: int = 1) -> Iterator[slice]:
+        """Splits rows that are in order into about `least` or more runs of whole patients, none long."""
         ends = np.flatnonzero(np.diff(self.first[rows], append=-1)) + 1
-        chunk = self.length[rows[ends - 1]].cumsum() // TOKENS_PER_CHUNK
+        tokens = self.length[rows[ends - 1]]
+        chunk = tokens.cumsum() // min(TOKENS_PER_CHUNK, tokens.sum() // least + 1)
         stops = ends[np.diff(chunk, append=-1) != 0].tolist()
         return (slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False))
 

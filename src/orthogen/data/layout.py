@@ -88,6 +88,11 @@ class Layout:
         """How many rows of a mask each patient has, (patients,)."""
         return np.bincount(self.patient[rows], minlength=self.patients)
 
+    def count_before(self, rows: np.ndarray) -> np.ndarray:
+        """For each row, how many of its patient's earlier ones are in a mask."""
+        before = np.append(0, rows.cumsum())
+        return before[:-1] - before[self.offsets[self.patient]]
+
     def last_step(self, rows: np.ndarray) -> np.ndarray:
         """Each patient's last step among the rows of a mask, or ABSENT."""
         last = np.full(self.patients, ABSENT)

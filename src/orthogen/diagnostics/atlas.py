@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from orthogen.data.cohort import Cohort
+from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.barriers import Barrier, behind, find_barriers
 from orthogen.diagnostics.following import (
@@ -18,6 +20,7 @@ from orthogen.diagnostics.following import (
 )
 from orthogen.diagnostics.support import (
     LEAST_FOLLOWERS,
+    MOST_UNSUPPORTED,
     Support,
     least_chance,
     previous_level,
@@ -36,12 +39,12 @@ class Choice:
     Attributes:
         barriers: Kinds of patient who never do.
         least_chance: Of taking it, for a patient to be supported.
-        bars: Whether it is barred to anyone, by a barrier or by their propensity.
+        bars_after: For each level, and then for any, whether it is barred to more than a few who had that.
     """
 
     barriers: list[Barrier]
     least_chance: float
-    bars: bool
+    bars_after: list[bool]
 
 
 @dataclass(frozen=True)
@@ -69,15 +72,15 @@ class Atlas:
         counts[1, origins] = self._most_followers(steps, np.array(origins), network.repertoire.levels)
         followers, windows = self.followers.get(course_key(steps), (0, 0))
         chosen = [self.choices[step] for step in steps]
+        previous = steps.clip(max=network.repertoire.levels)
+        barred = tuple(stage for stage in range(1, plan.tau) if chosen[stage].bars_after[previous[stage - 1]])
         return Support(
             network=SharedChance(network, plan),
             counts=counts,
             followers=followers,
             least_chance=usual_least_chance(windows / max(counts[0].sum(), 1)),
-            barriers=[
-                replace(x, stage=stage) for stage, choice in enumerate(chosen) for x in choice.barriers
-            ],
-            barred_later=SharedChance(network, plan, "barrier") if any(x.bars for x in chosen[1:]) else None,
+            barriers=[replace(x, stage=stage) for stage in (0, *barred) for x in chosen[stage].barriers],
+            barred_later=SharedChance(network, plan, "barrier", barred) if barred else None,
             first_step=(SharedChance(network, plan.first(1), "start"), chosen[0].least_chance),
         )
 
@@ -125,7 +128,9 @@ def fit_atlas(design: Design, windows: Windows) -> tuple[Atlas, FollowNetwork]:
     for choice, plan in enumerate(plans):
         chance = np.zeros(cohort.rows)
         chance[deciding.numpy()] = SharedChance(network, plan, "start")(cohort, deciding)
-        choices.append(Choice(barriers[choice], edge(chance, choice), bool(barred[:, choice].any())))
+        choices.append(
+            Choice(barriers[choice], edge(chance, choice), bars_after(cohort, deciding, barred[:, choice]))
+        )
     kinds = cohort.step * (cohort.levels + 1) + previous_level(cohort)
     counted = torch.cat([cohort.at_risk[:, None], events.flatten(1)], 1).double()
     counts = counted.new_zeros(cohort.steps * (cohort.levels + 1), counted.shape[1]).index_add_(
@@ -135,6 +140,19 @@ def fit_atlas(design: Design, windows: Windows) -> tuple[Atlas, FollowNetwork]:
     takers = counts[..., 1:].unflatten(-1, (-1, 2))
     followers = level_followers(cohort, repertoire.horizon) | named_followers(cohort, repertoire)
     return Atlas(choices, counts[..., 0].numpy(), takers.numpy(), followers), network
+
+
+def bars_after(cohort: Cohort, deciding: Tensor, barred: Tensor) -> list[bool]:
+    """By a barrier or by their propensity. The thresholds are those that a named plan has."""
+    previous = previous_level(cohort)
+    found = []
+    for level in range(cohort.levels):
+        rows = deciding & (previous == level)
+        count = cohort.by_step(rows & barred)
+        found.append(
+            bool(((count >= MIN_DISCLOSED) & (count > MOST_UNSUPPORTED / 2 * cohort.by_step(rows))).any())
+        )
+    return [*found, any(found)]
 
 
 def level_followers(cohort: Cohort, horizon: int) -> dict[str, list[int]]:

@@ -119,7 +119,7 @@ def comparable(cohort: Cohort, rows: Tensor, takes: Tensor, previous: Tensor) ->
 
 
 def sides_of(encoding: Encoding, cohort: Cohort) -> list[Condition]:
-    """Every direction in which an edge may lie, in all that a rule can read."""
+    """Every direction in which an edge may lie, in all that a rule can read and in the doses so far."""
     sides = []
     for name, levels in encoding.vocabulary.columns.items():
         if levels is None:
@@ -131,7 +131,7 @@ def sides_of(encoding: Encoding, cohort: Cohort) -> list[Condition]:
         mixed = cohort.by_step(blank & cohort.at_risk) * cohort.by_step(~blank & cohort.at_risk)
         if mixed.any():  # otherwise it is the time
             sides.append(Condition(feature.name, "missing"))
-    return sides
+    return sides + [Condition(name, "above") for name in encoding.tallies]
 
 
 @dataclass(frozen=True)

@@ -66,11 +66,16 @@ class FollowNetwork(HistoryNetwork):
 
 @dataclass(frozen=True)
 class SharedChance:
-    """A plan's chance of being followed to its `end`, of being started, or of meeting a later barrier."""
+    """A plan's chance of being followed to its `end`, of being started, or of meeting a later barrier.
+
+    Attributes:
+        barred_stages: Those at which there is a barrier to meet.
+    """
 
     network: FollowNetwork
     plan: Plan
     event: Literal["end", "start", "barrier"] = "end"
+    barred_stages: tuple[int, ...] = ()
     _known: WeakKeyDictionary[Cohort, Array] = field(default_factory=WeakKeyDictionary, repr=False)
 
     def __call__(self, cohort: Cohort, rows: Tensor) -> Array:
@@ -89,7 +94,7 @@ class SharedChance:
         if self.event == "start":
             return logits[:, 0, [STAYS, ENDS]].amax(1).sigmoid().numpy()
         if self.event == "barrier":
-            return -logsigmoid(-logits[:, 1:, BARRED]).sum(1).expm1().numpy()
+            return -logsigmoid(-logits[:, list(self.barred_stages), BARRED]).sum(1).expm1().numpy()
         return (logsigmoid(logits[:, :-1, STAYS]).sum(1) + logsigmoid(logits[:, -1, ENDS])).exp().numpy()
 
 

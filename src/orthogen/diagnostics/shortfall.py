@@ -138,13 +138,17 @@ class Shortfall:
 
 
 def later_barrier(barriers: list[Barrier]) -> str:
-    first: dict[tuple[str, ...], Barrier] = {}
+    """Barriers in the same columns are told once, with all their steps."""
+    alike: dict[tuple[str, ...], list[Barrier]] = {}
     for barrier in barriers:
         if barrier.stage > 0:
-            first.setdefault(tuple(condition.column for condition in barrier.conditions), barrier)
-    if not first:
+            alike.setdefault(tuple(condition.column for condition in barrier.conditions), []).append(barrier)
+    if not alike:
         return "a later step that hardly anyone like them takes"
-    return " or ".join(f"step {barrier.stage + 1} with {barrier.text}" for barrier in first.values())
+    return " or ".join(
+        f"step {' or '.join(dict.fromkeys(str(x.stage + 1) for x in found))} with {found[0].text}"
+        for found in alike.values()
+    )
 
 
 def traits(group: Tensor, windows: Windows, encoding: Encoding) -> str:

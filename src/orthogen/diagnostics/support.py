@@ -24,7 +24,7 @@ LEAST_CHANCE = 0.005
 LEAST_SHARE_OF_USUAL = 0.05  # a long plan is rare for everyone, which is no fault of one patient's
 EXPECTED_AT_EDGE = 20.0  # high, since the model has been fitted to put takers last
 MOST_UNSUPPORTED = 0.02
-UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a rate of 3 / n
+UNSEEN_EVENTS = 7.0  # where so many are expected, chance leaves one cell in a thousand empty
 
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, BARRED, UNLIKELY, BARRED_LATER = range(6)
 

@@ -1,6 +1,6 @@
 """A fitted study: its networks, and the aggregates that answer for its population."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orthogen.diagnostics.atlas import Atlas
 from orthogen.diagnostics.following import FollowNetwork
@@ -95,6 +95,8 @@ class FittedModel:
         has = f"The model has: {', '.join(self.plans)}."
         if is_list(plan):
             raise InputError(f"Only `predict` takes a list of levels. This needs a named plan. {has}")
+        if str(plan) in self.encoding.levels:
+            has += f" For one step of that level, `predict` takes the list ['{plan}']."
         raise InputError(f"Plan '{plan}' was not fitted. {has}")
 
     def for_patients(self, plan: Plan) -> PatientPlan:
@@ -114,12 +116,14 @@ class FittedModel:
                 f"The plan has {plan.tau} steps, and the model was fitted for up to {repertoire.horizon}. "
                 f"Fit it again with horizon={plan.tau}."
             )
-        begins_named = any(x.stages[: plan.tau] == plan.stages for x in repertoire.plans)
-        if len(plan.levels) < plan.tau and not begins_named:
+        begun = [x for x in self.plans.values() if x.predictor.plan.stages[: plan.tau] == plan.stages]
+        if len(plan.levels) < plan.tau and not begun:
             raise InputError("A plan with a rule must be named in plans= when the model is fitted.")
         support = self.any_plan.atlas.support(
             self.any_plan.following, plan, origins_of(self.encoding, plan.tau)
         )
+        if begun and all(x.support.barred_later is None for x in begun):  # nor, then, in its first steps
+            support = replace(support, barred_later=None)
         return PatientPlan(predictor.under(plan), support, self.any_plan.steps_needed)
 
     def nuisances(self, design: Design, runtime: Runtime) -> Nuisances:

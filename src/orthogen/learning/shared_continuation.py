@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -90,12 +89,11 @@ class SharedContinuationModule(NetworkModule):
 
 
 def resized(cohort: Cohort, least: int, most: int) -> Cohort:
-    """With its patients repeated or left out, to have about so many rows. Each copy draws other plans."""
-    if least <= cohort.rows <= most or not cohort.rows:
-        return cohort
-    patients = round(len(cohort) * np.clip(cohort.rows, least, most) / cohort.rows)
-    patients = max(patients, 1) if cohort.rows > most else len(cohort) * (patients // len(cohort))
-    return cohort.select(torch.arange(patients) % len(cohort))
+    """With patients left out or repeated, to have about so many rows. Each copy draws other plans."""
+    if cohort.rows > most:
+        return cohort.select(slice(max(1, len(cohort) * most // cohort.rows)))
+    copies = least // max(cohort.rows, 1)
+    return cohort.select(torch.arange(len(cohort)).repeat_interleave(copies)) if copies > 1 else cohort
 
 
 def stopping_patients(problem: Problem) -> Cohort:

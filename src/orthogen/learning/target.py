@@ -44,7 +44,7 @@ class TargetModule(ScoreModule):
         if isinstance(network, SharedLaw):
             settings = settings.for_shared(objective.size)
             if warm and objective.signed:  # a correction goes on only while there is something to repair
-                settings = replace(settings, patience=1)
+                settings = replace(settings, patience=1, start_margin=settings.correction_margin)
             else:
                 settings = settings.scaled(settings.shared_effort)
         super().__init__(network, objective, validation, settings)

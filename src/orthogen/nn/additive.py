@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from orthogen.nn.linear import Examples, FixedLinear
 
@@ -11,6 +12,8 @@ INTERACTION_DOUBT = 4.0
 
 class Additive(nn.Module):
     """Gradient descent leaves it alone. A step is given as a share for each level, its mix.
+
+    A step's effect may depend on the latest values, and on whether it repeats the step before.
 
     Args:
         inputs: The width of a history's features.
@@ -28,7 +31,7 @@ class Additive(nn.Module):
         self.inputs = inputs
         self.modifiers = modifiers
         self.levels = levels
-        self.per_step = levels + (levels - 1) * modifiers
+        self.per_step = 2 * levels + (levels - 1) * modifiers
         self.register_buffer("weight", torch.zeros(inputs + horizon * self.per_step, horizon, outputs))
         self.register_buffer("bias", torch.zeros(horizon, outputs))
 
@@ -41,8 +44,9 @@ class Additive(nn.Module):
 
     def features(self, x: Tensor, mix: Tensor) -> Tensor:
         contrasts = mix[..., 1:, None] - 1 / self.levels
+        repeats = pad(mix[:, 1:] * mix[:, :-1], (0, 0, 1, 0))
         interactions = (contrasts * x[:, None, None, : self.modifiers]).flatten(2)
-        return torch.cat([x, torch.cat([mix, interactions], -1).flatten(1)], -1)
+        return torch.cat([x, torch.cat([mix, repeats, interactions], -1).flatten(1)], -1)
 
     def fit_ridge(self, horizon: int, train: Examples, validation: Examples) -> Tensor:
         """On the `features` of so many steps. Returns the residuals' covariance."""

@@ -135,6 +135,11 @@ class Encoding:
         return self.outcomes[0].kind == "binary"
 
     @property
+    def tallies(self) -> list[str]:
+        """By level, the name in a cohort's `state` of how often a patient has had it."""
+        return [f"earlier steps with {self.roles.treatment} {level}" for level in self.levels]
+
+    @property
     def vocabulary(self) -> Vocabulary:
         columns = {self.roles.time: None, self.roles.treatment: self.levels}
         columns |= {feature.name: feature.levels for feature in self.features}
@@ -155,6 +160,8 @@ class Encoding:
         times = np.array([self.timing.decision_time(step) for step in range(timeline.steps)], float)
         state[roles.time] = times[layout.step]
         treatments = self._levels(timeline.known(roles.treatment), timeline.records)
+        for code, name in enumerate(self.tallies):
+            state[name] = layout.count_before(treatments == code).astype(float)
         written = timeline.labels()
         exact = np.stack([y.standardise(written[:, j]) for j, y in enumerate(self.outcomes)], -1)
         return Cohort(

@@ -127,12 +127,13 @@ def require_start(encoding: Encoding, plan: str, tau: int, step: int, starts: li
         return
     timing = encoding.timing
     cause = "at that time nobody has a treatment for it, or a value that its rule reads"
+    way_out = f"Use at={listed_times(encoding, starts)}"
     if step not in origins_of(encoding, tau):
+        lengths = [end - step for end in encoding.label_steps if end > step]
+        if lengths:
+            way_out += f", or a plan of length {min(lengths, key=lambda length: abs(length - tau))}"
         cause = (
             f"it would end at {timing.outcome_time(step, tau)}, when the study does not record "
             f"'{encoding.outcomes[0].name}'"
         )
-    raise InputError(
-        f"Plan '{plan}' cannot start at {timing.decision_time(step)}: {cause}. "
-        f"Use at={listed_times(encoding, starts)}."
-    )
+    raise InputError(f"Plan '{plan}' cannot start at {timing.decision_time(step)}: {cause}. {way_out}.")

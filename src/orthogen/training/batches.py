@@ -81,11 +81,11 @@ class TrainingBatches:
 
 
 class ValidationBatches:
-    """All of an objective's rows, in the same batches every time."""
+    """All of an objective's rows, in the same batches every time. There are about `least`, or more."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, least: int = 1) -> None:
         self.objective = objective
-        self.chunks = list(objective.histories.chunks(objective.rows))
+        self.chunks = list(objective.histories.chunks(objective.rows, least))
 
     def __len__(self) -> int:
         return len(self.chunks)

@@ -29,9 +29,13 @@ class StopAtBest(Callback):
         warmup: Epochs before validation counts. With 0, a sanity check lets the starting weights compete.
         patience: Validations without improvement before it stops.
         min_delta: The least improvement that counts.
+        standard_errors: By how many later weights must beat the starting ones, paired by validation batch.
     """
 
-    def __init__(self, warmup: int, patience: int, min_delta: float) -> None:
+    def __init__(self, warmup: int, patience: int, min_delta: float, standard_errors: float = 0.0) -> None:
+        self.standard_errors = standard_errors
+        self.losses: list[Tensor] = []
+        self.first_losses: Tensor | None = None
         self.warmup = warmup
         self.patience = patience
         self.min_delta = min_delta
@@ -47,6 +51,14 @@ class StopAtBest(Callback):
         """The starting weights do not win unopposed."""
         return self.judged_at > 0
 
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.losses = []
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *rest: Any
+    ) -> None:
+        self.losses.append(outputs)
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epoch = trainer.current_epoch + 1
         if epoch <= self.warmup and epoch != trainer.max_epochs:
@@ -57,11 +69,21 @@ class StopAtBest(Callback):
         loss = float(trainer.callback_metrics[VALIDATION_LOSS])
         self.stale += 1
         if loss < self.best_loss - self.min_delta:
-            self.best = {name: value.clone() for name, value in pl_module.state_dict().items()}
             self.best_loss = loss
-            self.best_epoch = 0 if trainer.sanity_checking else epoch
             self.stale = 0
+            if self._clearly_beats_start():
+                self.best = {name: value.clone() for name, value in pl_module.state_dict().items()}
+                self.best_epoch = 0 if trainer.sanity_checking else epoch
+        if trainer.sanity_checking:
+            self.first_losses = torch.stack(self.losses).cpu()
         trainer.should_stop |= self.stale >= self.patience
+
+    def _clearly_beats_start(self) -> bool:
+        first = self.first_losses
+        if not self.standard_errors or first is None or not 1 < len(self.losses) <= len(first):
+            return True
+        gains = first[: len(self.losses)] - torch.stack(self.losses).cpu()
+        return bool(gains.mean() > self.standard_errors * gains.std() / len(gains) ** 0.5)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A checkpoint may be of a fit that had already stopped."""
@@ -77,9 +99,8 @@ class StopAtBest(Callback):
         self.on_train_end(trainer, pl_module)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("best", "best_loss", "best_epoch", "stale", "judged_at")
-        }
+        kept = ("best", "best_loss", "best_epoch", "stale", "judged_at", "first_losses")
+        return {name: getattr(self, name) for name in kept}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)

@@ -20,6 +20,7 @@ from orthogen.training.seeds import derive_seed, reseed, seeded
 from orthogen.training.settings import TrainerSettings
 from orthogen.training.soap import Soap
 
+PAIRED_BATCHES = 16  # enough for a standard error
 MANY_BATCHES = 128  # past this many in an epoch, one cycle's updates grow as the root of the data
 
 
@@ -47,8 +48,12 @@ class NetworkModule(LightningModule, ABC):
         self.settings = settings
         self.seed = torch.initial_seed()
         self.training_batches = TrainingBatches(objective, settings, lambda: self.current_epoch)
-        self.validation_batches = ValidationBatches(validation)
-        self.stopper = StopAtBest(settings.warmup, settings.patience, settings.min_delta)
+        self.validation_batches = ValidationBatches(
+            validation, PAIRED_BATCHES if settings.start_margin else 1
+        )
+        self.stopper = StopAtBest(
+            settings.warmup, settings.patience, settings.min_delta, settings.start_margin
+        )
         self._validation_noise = ExitStack()
         self._training_losses: list[Tensor] = []
         self._validation_losses: list[Tensor] = []

@@ -61,6 +61,8 @@ class TrainerSettings(LightningSettings):
         warmup: Epochs before validation counts. With 0 the starting weights compete too.
         patience: Validations without improvement before training stops.
         min_delta: The least improvement that counts.
+        start_margin: The standard errors by which weights must beat the starting ones in validation.
+        correction_margin: The same for a shared target with negative weights, whose risk is noisy.
         ema: Decay of the weights' moving average; 0 for none.
         target_ema: The same for RA and OrthoGen.
         propensity_effort: The propensity model's share of the updates.
@@ -88,6 +90,8 @@ class TrainerSettings(LightningSettings):
     warmup: int = 0
     patience: int = 4
     min_delta: float = 0.0
+    start_margin: float = 0.0
+    correction_margin: float = 1.5
     ema: float = 0.95
     target_ema: float = 0.95
     propensity_effort: float = 0.25
@@ -105,7 +109,7 @@ class TrainerSettings(LightningSettings):
                 setattr(self, ours, getattr(self, theirs))
                 setattr(self, theirs, None)
         require_at_least(1, self, "epochs", "batch_size", "patience")
-        require_at_least(0, self, "min_steps", "warmup", "min_delta")
+        require_at_least(0, self, "min_steps", "warmup", "min_delta", "start_margin", "correction_margin")
         require_at_least(0, self, "weight_decay", "gate_decay", "gradient_clip")
         require_at_least(1e-9, self, "propensity_effort", "warm_effort", "target_effort")
         require_at_least(1e-9, self, "learning_rate", "backbone_rate")

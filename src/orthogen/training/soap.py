@@ -22,11 +22,11 @@ LARGEST_UPDATE = 3.0
 def eigenvectors(covariance: Tensor, guess: Tensor) -> Tensor:
     """Nearly, by orthogonal iteration from the last ones. `eigh` would make the host wait for a GPU."""
     # A non-finite loss is reported at the epoch's end; until then it must not break the solver.
-    scaled = (covariance / (covariance.trace() + 1e-30)).nan_to_num(0, 0, 0)
-    scaled.diagonal().add_(1e-7)
+    scaled = (covariance.double() / (covariance.trace() + 1e-30)).nan_to_num(0, 0, 0)
+    scaled.diagonal().add_(1e-9)
     for _ in range(ITERATIONS):
-        guess = torch.linalg.qr(scaled @ guess).Q
-    return guess
+        guess = torch.linalg.qr(scaled @ guess.double()).Q
+    return guess.to(covariance)
 
 
 class Soap(torch.optim.Optimizer):

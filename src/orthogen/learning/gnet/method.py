@@ -1,5 +1,6 @@
 """Fits G-Net's two one-step laws, and simulates plans with them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from orthogen.training.loop import train
 from orthogen.training.runtime import Task
 
 TOKENS_AT_ONCE = 40_000
+RISK_PATHS = 1000
 
 
 class Simulator(nn.Module):
@@ -36,13 +38,13 @@ class Simulator(nn.Module):
         self.covariates = CovariateLaw(shape, blueprint.settings.encoder_of(part), one_step)
         self.readings = Readings(shape, repertoire)
 
-    def simulate(self, paths: Paths, choices: list[int], noise: Tensor, seed: int) -> Tensor:
-        """A path for each draw, of which `noise`, (P, draws, D), gives the last outcome.
+    def simulate(self, paths: Paths, choices: list[int], draws: int, generator: torch.Generator) -> Tensor:
+        """The view of the last outcome on each path, (P * draws, width); or (P, width) for one step.
 
         All patients meet the same noise on the way, so that nobody's draws depend on who else is asked.
         """
-        patients, draws, outcomes = noise.shape
-        generator = torch.Generator().manual_seed(seed)
+        patients = len(paths.tokens)
+        outcomes = self.shape.outcomes
         each = draws  # until the paths part, one pass serves all of a patient's draws
         for number, choice in enumerate(choices, 1):
             level = self.readings.level(choice, paths.readings)
@@ -51,7 +53,7 @@ class Simulator(nn.Module):
             if number == len(choices):
                 break
             fresh = torch.randn(draws, outcomes + 1 + 2 * self.shape.covariates, generator=generator)
-            fresh = fresh.to(noise.device).repeat(patients, 1)
+            fresh = fresh.to(view.device).repeat(patients, 1)
             label = self.outcome.family.sample(
                 view, fresh[:, :outcomes].reshape(-1, each, outcomes), generator
             )
@@ -65,9 +67,28 @@ class Simulator(nn.Module):
             )
             paths = paths.extended(values, level.repeat_interleave(each), self.readings)
             each = 1
-        return self.outcome.family.sample(view, noise.reshape(-1, each, outcomes), generator).reshape(
-            noise.shape
-        )
+        return view
+
+    def last_views(
+        self, view: Tensor, draws: int, generator: torch.Generator
+    ) -> Iterator[tuple[Tensor, slice, Tensor]]:
+        """Block by block: some of the rows of `GNet.view`, some of their draws, and `simulate` of those."""
+        token = self.shape.token
+        sizes = [self.repertoire.horizon, len(self.readings.names), self.repertoire.lags]
+        longest = (view.shape[1] - sum(sizes)) // (token + 1)
+        plan, readings, earlier, steps, tokens = view.split([*sizes, longest, longest * token], 1)
+        choices = [int(choice) for choice in plan[:1].flatten().tolist() if choice != NO_STEP]
+        lengths = (steps != NO_STEP).sum(1).cpu()
+        seed = int(torch.randint(2**31, (), generator=generator))
+        for length in lengths.unique().tolist():
+            paths_at_once = max(1, TOKENS_AT_ONCE // (length + len(choices)))
+            for rows in (lengths == length).nonzero()[:, 0].split(max(1, paths_at_once // draws)):
+                history = tokens[rows].view(len(rows), longest, token)[:, -length:]
+                paths = Paths(history, steps[rows, -length:].long(), earlier[rows].long(), readings[rows])
+                for first in range(0, draws, paths_at_once):
+                    count = min(paths_at_once, draws - first)
+                    stream = torch.Generator().manual_seed(seed + first)
+                    yield rows, slice(first, first + count), self.simulate(paths, choices, count, stream)
 
 
 class GNet(Method):
@@ -121,23 +142,24 @@ class GNet(Method):
 
     def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         assert isinstance(network, Simulator)
-        token = network.shape.token
-        sizes = [network.repertoire.horizon, len(network.readings.names), network.repertoire.lags]
-        longest = (view.shape[1] - sum(sizes)) // (token + 1)
-        plan, readings, earlier, steps, tokens = view.split([*sizes, longest, longest * token], 1)
-        choices = [int(choice) for choice in plan[:1].flatten().tolist() if choice != NO_STEP]
-        lengths = (steps != NO_STEP).sum(1).cpu()
-        seed = int(torch.randint(2**31, (), generator=generator))
         samples = torch.empty_like(noise)
-        for length in lengths.unique().tolist():
-            paths_at_once = max(1, TOKENS_AT_ONCE // (length + len(choices)))
-            for block in (lengths == length).nonzero()[:, 0].split(max(1, paths_at_once // noise.shape[1])):
-                history = tokens[block].view(len(block), longest, token)[:, -length:]
-                paths = Paths(history, steps[block, -length:].long(), earlier[block].long(), readings[block])
-                for first in range(0, noise.shape[1], paths_at_once):
-                    some = slice(first, first + paths_at_once)
-                    samples[block, some] = network.simulate(paths, choices, noise[block, some], seed + first)
+        for rows, some, last in network.last_views(view, noise.shape[1], generator):
+            mine = noise[rows, some]
+            drawn = network.outcome.family.sample(last, mine.reshape(len(last), -1, mine.shape[2]), generator)
+            samples[rows, some] = drawn.reshape(mine.shape)
         return samples
+
+    def below(self, network: nn.Module, view: Tensor, thresholds: Tensor) -> Tensor | None:
+        """The last step's exact risk, averaged over some paths."""
+        assert isinstance(network, Simulator)
+        risks = torch.zeros_like(thresholds)
+        for rows, some, last in network.last_views(view, RISK_PATHS, torch.Generator().manual_seed(0)):
+            cuts = thresholds[rows].repeat_interleave(len(last) // len(rows), 0)
+            risk = network.outcome.family.below(last, cuts[..., None])
+            if risk is None:
+                return None
+            risks[rows] += risk.unflatten(0, (len(rows), -1)).mean(1) * (some.stop - some.start) / RISK_PATHS
+        return risks
 
 
 def fit_covariates(problem: Problem, task: Task, law: CovariateLaw) -> None:

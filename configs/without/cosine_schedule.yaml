@@ -7,3 +7,4 @@ backbone:
   denoiser: hyper
   width: 20
   embedding: 16
+  repeats: 2

@@ -7,6 +7,7 @@ backbone:
   width: 20
   embedding: 16
   repeats: 1
+  rate: 1
 method:
   draws: 64
 trainer:

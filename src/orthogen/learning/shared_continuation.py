@@ -23,7 +23,7 @@ from orthogen.training.module import NetworkModule
 from orthogen.training.runtime import Task
 from orthogen.training.settings import TrainerSettings
 
-GROWTH = 0.7  # the share of the updates over which the horizons are added
+GROWTH = 0.4  # the share of the updates over which the horizons are added
 LEAST_VALIDATION_ROWS = 4000
 VALIDATION_SHARE = 0.12  # of the training rows
 

@@ -14,9 +14,11 @@ class Backbone(nn.Module, ABC):
 
     Attributes:
         likelihood: Whether `score` is the exact log-density.
+        rate: Its multiple of the learning rate, on top of the trainer's `backbone_rate`.
     """
 
     likelihood = False
+    rate = 1.0
 
     @abstractmethod
     def score(self, context: Tensor, y: Tensor) -> Tensor:

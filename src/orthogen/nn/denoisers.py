@@ -8,6 +8,8 @@ from torch.nn.functional import silu
 
 from orthogen.nn.layers import ZeroLinear
 
+QUIET_BIAS = 0.05  # a louder one moves the units out of the range in which they bend
+
 Denoise = Callable[[Tensor, Tensor], Tensor]
 """Maps z, (R, draws, D), and a time embedding, (R, draws, E) or (E,), to (R, draws, D)."""
 
@@ -58,5 +60,23 @@ class SharedDenoiser(nn.Module):
         def denoise(z: Tensor, time: Tensor) -> Tensor:
             hidden = self.from_z(z).add_(bias + self.from_time(time))
             return self.out(silu(self.hidden(silu(hidden))))
+
+        return denoise
+
+
+class GatedDenoiser(SharedDenoiser):
+    """The context also scales each hidden unit, so one network can give shapes that differ widely."""
+
+    def __init__(self, context: int, outcomes: int, embedding: int, width: int) -> None:
+        super().__init__(context, outcomes, embedding, width)
+        self.gains = ZeroLinear(context, width)
+
+    def forward(self, context: Tensor) -> Denoise:
+        bias = QUIET_BIAS * self.hyper(context)[:, None]
+        gain = 1 + self.gains(context)[:, None]
+
+        def denoise(z: Tensor, time: Tensor) -> Tensor:
+            hidden = self.from_z(z).add_(bias + self.from_time(time))
+            return self.out(silu(self.hidden(silu(hidden))) * gain)
 
         return denoise

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from orthogen.nn.backbone import Backbone
-from orthogen.nn.denoisers import HyperDenoiser, SharedDenoiser
+from orthogen.nn.denoisers import GatedDenoiser, HyperDenoiser, SharedDenoiser
 from orthogen.nn.layers import sinusoids
 from orthogen.validation import require_at_least, require_one_of, require_share
 
-DENOISERS = {"shared": SharedDenoiser, "hyper": HyperDenoiser}
+DENOISERS = {"shared": SharedDenoiser, "gated": GatedDenoiser, "hyper": HyperDenoiser}
 
 
 @dataclass
@@ -24,26 +24,29 @@ class DiffusionSettings:
         steps: Sampling steps, and for `linear` also the length of the chain.
         beta_start: The first variance of `linear`.
         beta_end: Its last. The paper's 0.02 stops short of noise.
-        denoiser: `shared`, or the paper's `hyper`.
+        denoiser: `gated`, `shared`, or the paper's `hyper`.
         width: Hidden width of the denoiser.
         embedding: Width of the time embedding.
         repeats: The least number of noisings of each outcome in one score.
+        rate: Its multiple of the learning rate. A denoiser is slow to learn a shape.
     """
 
     schedule: str = "cosine"
     steps: int = 16
     beta_start: float = 1e-4
     beta_end: float = 0.1
-    denoiser: str = "shared"
+    denoiser: str = "gated"
     width: int = 48
     embedding: int = 6
-    repeats: int = 2
+    repeats: int = 4
+    rate: float = 4.0
 
     def __post_init__(self) -> None:
         require_one_of(("cosine", "linear"), self, "schedule")
         require_one_of(tuple(DENOISERS), self, "denoiser")
         require_at_least(1, self, "steps", "width", "embedding", "repeats")
         require_share(self, "beta_start", "beta_end")
+        require_at_least(1e-9, self, "rate")
 
     def __call__(self, context: int, outcomes: int) -> Backbone:
         kind = CosineDiffusion if self.schedule == "cosine" else LinearDiffusion
@@ -54,6 +57,7 @@ class Diffusion(Backbone):
     def __init__(self, context: int, outcomes: int, settings: DiffusionSettings) -> None:
         super().__init__()
         self.settings = settings
+        self.rate = settings.rate
         kind = DENOISERS[settings.denoiser]
         self.denoiser = kind(context, outcomes, settings.embedding, settings.width)
 

@@ -27,13 +27,13 @@ def decay_of(layer: nn.Module, weight: nn.Parameter, settings: TrainerSettings) 
 
 def parameter_groups(network: nn.Module, settings: TrainerSettings) -> list[dict[str, Any]]:
     backbones = [module for module in network.modules() if isinstance(module, Backbone)]
-    in_backbone = {weight for backbone in backbones for weight in backbone.parameters()}
+    rates = {weight: settings.backbone_rate * x.rate for x in backbones for weight in x.parameters()}
     layers = {weight: layer for layer in network.modules() for weight in layer.parameters(recurse=False)}
     groups = defaultdict(list)
     for weight, layer in layers.items():
         if not weight.requires_grad:
             continue
-        rate = settings.backbone_rate if weight in in_backbone else 1.0
+        rate = rates.get(weight, 1.0)
         decay = decay_of(layer, weight, settings)
         if settings.optimizer != "adam":
             decay /= rate  # a faster rate must not shrink its weights faster

@@ -126,5 +126,5 @@ def test_the_patient_plot_shows_the_history_and_each_plans_risk(model, new_table
     assert figure.axes[0].lines[0].get_ydata().tolist() == new_table.query("patient == 3")["y"].tolist()
     risks = {plan: model.predict(new_table, plan).prob(below=60)[3] for plan in model.plans}
     assert [t.get_text() for t in figure.legends[0].texts] == [
-        f"{p}: {r:.0%} below 60" for p, r in risks.items()
+        f"{p}, at hour 4: {r:.0%} below 60" for p, r in risks.items()
     ]

@@ -292,7 +292,7 @@ def test_a_final_outcome_rules_out_other_decision_times(new_table):
     table = Clinic(final=True, steps=4).table(300, np.random.default_rng(0))
     model = quick_estimator({"on": [1, 1]}).fit(og.Panel(table, **ROLES))
     assert (model.predict(new_table.drop(columns="y"), "on", at=1).outcome_time == 3).all()
-    with pytest.raises(og.InputError, match=r"cannot start at 2.* Use at=1\."):
+    with pytest.raises(og.InputError, match=r"cannot start at 2.* Use at=1, or a plan of length 1\."):
         model.predict(new_table, "on")
 
 

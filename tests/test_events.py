@@ -108,7 +108,7 @@ def test_filled_in_rows_and_a_rule_give_the_risk_by_the_end(final):
     for plan, hazard in HAZARD.items():
         answer = model.average(plan)
         assert answer.estimate == pytest.approx(1 - (1 - hazard) ** 3, abs=0.05) and answer.se < 0.03
-    assert "step 2 with" in model.average("on, dead or alive").reason
+    assert "step 2 or 3 with" in model.average("on, dead or alive").reason
 
 
 def test_an_outcome_in_first_rows_or_in_words_is_named():

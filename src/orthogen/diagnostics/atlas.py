@@ -22,8 +22,8 @@ from orthogen.diagnostics.support import (
     LEAST_FOLLOWERS,
     MOST_UNSUPPORTED,
     Support,
+    by_step_and_previous,
     least_chance,
-    previous_level,
     usual_least_chance,
 )
 from orthogen.learning.windows import Windows
@@ -131,27 +131,16 @@ def fit_atlas(design: Design, windows: Windows) -> tuple[Atlas, FollowNetwork]:
         choices.append(
             Choice(barriers[choice], edge(chance, choice), bars_after(cohort, deciding, barred[:, choice]))
         )
-    kinds = cohort.step * (cohort.levels + 1) + previous_level(cohort)
-    counted = torch.cat([cohort.at_risk[:, None], events.flatten(1)], 1).double()
-    counts = counted.new_zeros(cohort.steps * (cohort.levels + 1), counted.shape[1]).index_add_(
-        0, kinds, counted
-    )
-    counts = counts.view(cohort.steps, cohort.levels + 1, -1)
-    takers = counts[..., 1:].unflatten(-1, (-1, 2))
+    patients = by_step_and_previous(cohort, cohort.at_risk)
+    takers = by_step_and_previous(cohort, events)
     followers = level_followers(cohort, repertoire.horizon) | named_followers(cohort, repertoire)
-    return Atlas(choices, counts[..., 0].numpy(), takers.numpy(), followers), network
+    return Atlas(choices, patients, takers, followers), network
 
 
 def bars_after(cohort: Cohort, deciding: Tensor, barred: Tensor) -> list[bool]:
     """By a barrier or by their propensity. The thresholds are those that a named plan has."""
-    previous = previous_level(cohort)
-    found = []
-    for level in range(cohort.levels):
-        rows = deciding & (previous == level)
-        count = cohort.by_step(rows & barred)
-        found.append(
-            bool(((count >= MIN_DISCLOSED) & (count > MOST_UNSUPPORTED / 2 * cohort.by_step(rows))).any())
-        )
+    facing, count = (by_step_and_previous(cohort, rows)[:, :-1] for rows in (deciding, barred))
+    found = ((count >= MIN_DISCLOSED) & (count > MOST_UNSUPPORTED / 2 * facing)).any(0).tolist()
     return [*found, any(found)]
 
 
@@ -191,9 +180,7 @@ def named_followers(cohort: Cohort, repertoire: Repertoire) -> dict[str, list[in
             if len(plan.levels) == plan.tau:
                 continue
             follows = plan.completed(cohort)
-            if cohort.patients_in(follows) >= LEAST_FOLLOWERS:
-                found[course_key(repertoire.steps_of(plan))] = [
-                    cohort.patients_in(follows),
-                    int(follows.sum()),
-                ]
+            followers = cohort.patients_in(follows)
+            if followers >= LEAST_FOLLOWERS:
+                found[course_key(repertoire.steps_of(plan))] = [followers, int(follows.sum())]
     return found

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import Cohort
+from orthogen.data.cohort import Cohort, sums
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.barriers import Barrier, behind
 from orthogen.diagnostics.edges import Takers, upper_edge
@@ -24,7 +24,7 @@ LEAST_CHANCE = 0.005
 LEAST_SHARE_OF_USUAL = 0.05  # a long plan is rare for everyone, which is no fault of one patient's
 EXPECTED_AT_EDGE = 20.0  # high, since the model has been fitted to put takers last
 MOST_UNSUPPORTED = 0.02
-UNSEEN_EVENTS = 7.0  # where so many are expected, chance leaves one cell in a thousand empty
+EXPECTED_IN_CELL = 7.0  # where so many are expected, chance leaves one cell in a thousand empty
 
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, BARRED, UNLIKELY, BARRED_LATER = range(6)
 
@@ -99,11 +99,17 @@ def previous_level(cohort: Cohort) -> Tensor:
     return (cohort.ahead(cohort.treatments + 1, -1) - 1) % (cohort.levels + 1)
 
 
+def by_step_and_previous(cohort: Cohort, marks: Tensor) -> Array:
+    """Counts marks, (rows, ...), by step and previous treatment, (steps, levels + 1, ...)."""
+    kinds = cohort.levels + 1
+    counts = sums(marks, cohort.step * kinds + previous_level(cohort), cohort.steps * kinds)
+    return counts.unflatten(0, (cohort.steps, kinds)).double().numpy()
+
+
 def count_followers(plan: Plan, cohort: Cohort) -> Array:
     """Patients at each origin by previous treatment, and those who follow from it, (2, steps, levels + 1)."""
-    level = torch.nn.functional.one_hot(previous_level(cohort), cohort.levels + 1).bool()
     groups = plan.origins(cohort), plan.completed(cohort)
-    return torch.stack([cohort.by_step(rows[:, None] & level) for rows in groups]).double().numpy()
+    return np.stack([by_step_and_previous(cohort, rows) for rows in groups])
 
 
 @dataclass(frozen=True)
@@ -161,7 +167,7 @@ class Support:
         alike, following = self.counts[:, step, previous]
         ever_alike, ever_following = self.counts.sum(1)[:, previous]
         too_few_to_tell = (ever_following >= LEAST_FOLLOWERS) & (
-            alike * ever_following < UNSEEN_EVENTS * ever_alike
+            alike * ever_following < EXPECTED_IN_CELL * ever_alike
         )
         # Where the like patients of that time cannot speak, all the patients of that time do.
         anyone = self.counts[1].sum(1)[step]

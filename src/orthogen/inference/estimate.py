@@ -8,10 +8,10 @@ import numpy as np
 
 from orthogen.diagnostics.audit import DROPOUT_NOTE
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
-from orthogen.diagnostics.support import UNSEEN_EVENTS
 from orthogen.inference.averages import Averages, Followers
 
 Z = NormalDist().inv_cdf(0.975)
+UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a rate of 3 / n
 
 
 @dataclass(frozen=True)

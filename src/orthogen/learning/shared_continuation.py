@@ -14,6 +14,7 @@ from orthogen.learning.problem import Problem, require_rows
 from orthogen.learning.propensity import PropensityNetwork
 from orthogen.learning.score import ScoreBatch
 from orthogen.learning.shared_start import start_continuation
+from orthogen.learning.stopping import stopping_patients
 from orthogen.learning.transitions import TransitionBatch, Transitions
 from orthogen.nn.laws import Law
 from orthogen.nn.shared import SharedLaw
@@ -24,8 +25,6 @@ from orthogen.training.runtime import Task
 from orthogen.training.settings import TrainerSettings
 
 GROWTH = 0.4  # the share of the updates over which the horizons are added
-LEAST_VALIDATION_ROWS = 4000
-VALIDATION_SHARE = 0.12  # of the training rows
 
 
 class SharedContinuationModule(NetworkModule):
@@ -86,20 +85,6 @@ class SharedContinuationModule(NetworkModule):
         shape = len(view), (draws + 1) // 2, self.network.shape.outcomes
         half = torch.randn(shape, dtype=view.dtype, device=view.device)
         return torch.cat([half, -half], 1)[:, :draws]
-
-
-def resized(cohort: Cohort, least: int, most: int) -> Cohort:
-    """With patients left out or repeated, to have about so many rows. Each copy draws other plans."""
-    if cohort.rows > most:
-        return cohort.select(slice(max(1, len(cohort) * most // cohort.rows)))
-    copies = least // max(cohort.rows, 1)
-    return cohort.select(torch.arange(len(cohort)).repeat_interleave(copies)) if copies > 1 else cohort
-
-
-def stopping_patients(problem: Problem) -> Cohort:
-    """Enough to choose an epoch, and not so many that validation costs as much as training."""
-    most = max(LEAST_VALIDATION_ROWS, round(VALIDATION_SHARE * problem.train.rows))
-    return resized(problem.validation, LEAST_VALIDATION_ROWS // 2, most)
 
 
 def shared_module(

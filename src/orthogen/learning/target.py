@@ -11,8 +11,8 @@ from orthogen.errors import InputError
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import require_rows
 from orthogen.learning.score import Score, ScoreModule, WeightedScore
-from orthogen.learning.shared_continuation import stopping_patients
 from orthogen.learning.shared_target import DrawnScore, Risk
+from orthogen.learning.stopping import stopping_patients
 from orthogen.learning.windows import Windows
 from orthogen.nn.laws import Law
 from orthogen.nn.shared import SharedLaw

@@ -95,9 +95,8 @@ class SharedLaw(Law):
         before = torch.cat([location[:, None], starts[:, :-1]], 1)
         drifts = self.drift(torch.cat([before, mix], -1).flatten(0, 1)).view_as(starts)
         later = (torch.arange(steps.shape[1], device=steps.device) > 0)[:, None]
-        distrust = (
-            self.carries * (DISTRUST_RATE * torch.where(later, self.distrust[1], self.distrust[0])).tanh()
-        )
+        first, others = self.carries * (DISTRUST_RATE * self.distrust).tanh()
+        distrust = torch.where(later, others, first)
         carry = self.drift.weight[:located]
         bases = torch.lerp(starts, drifts, distrust) - before @ carry
         states = []

@@ -1,15 +1,13 @@
 """The law of a patient's next covariates, given the history, the treatment and the next outcome."""
 
-from typing import NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from orthogen.data.cohort import UNKNOWN, Cohort
+from orthogen.data.cohort import Cohort
 from orthogen.data.histories import HistoryBatch, Shape
 from orthogen.data.limits import MAX_STEPS
+from orthogen.learning.gnet.moves import MoveBatch, Moves
 from orthogen.nn.encoder import EncoderFactory
 from orthogen.nn.families import LOG_SCALE_RANGE, cholesky_factor
 from orthogen.nn.laws import HistoryNetwork
@@ -17,57 +15,12 @@ from orthogen.nn.layers import ZeroLinear
 from orthogen.nn.linear import Examples, FixedLinear
 from orthogen.nn.steps import StepReader, one_hot
 from orthogen.plans.repertoire import Repertoire
-from orthogen.training.batches import Objective
 from orthogen.training.module import NetworkModule
 
 HIDDEN = 64
 START_ROWS = 20_000
 LEAST_CHANGES = 5
 LEAST_NOISE = 1e-3  # for a column that is a function of the rest, such as a count of days
-
-
-class MoveBatch(NamedTuple):
-    """Some decisions, and the row after each.
-
-    Attributes:
-        histories: Their courses are the real treatment.
-        measured: Whether the outcome was measured next, (R, 1).
-        label: Its value, (R, D).
-        token: The next row's, (R, token).
-        step: The next row's, (R,).
-    """
-
-    histories: HistoryBatch
-    measured: Tensor
-    label: Tensor
-    token: Tensor
-    step: Tensor
-
-
-class Moves(Objective):
-    """Every known treatment after which the patient is still at risk."""
-
-    def __init__(self, cohort: Cohort, repertoire: Repertoire) -> None:
-        moves = cohort.at_risk & (cohort.treatments != UNKNOWN) & cohort.ahead(cohort.at_risk, 1)
-        self.cohort = cohort
-        self.chart = repertoire.chart(cohort)
-        self.histories = cohort.histories
-        self.rows = moves.numpy().nonzero()[0]
-        self.size = len(self.rows)
-        self.total = float(self.size)
-
-    def batch(self, picked: np.ndarray, turn: int) -> MoveBatch:
-        cohort = self.cohort
-        rows = self.rows[picked]
-        following = cohort.layout.ahead(1)[rows]
-        given = cohort.treatments.numpy()[rows, None]
-        return MoveBatch(
-            histories=self.histories.batch(rows, self.chart.courses(rows, given, np.ones_like(given))),
-            measured=cohort.observed[following, None].float(),
-            label=cohort.labels[following],
-            token=self.histories.tokens[following],
-            step=cohort.step[following],
-        )
 
 
 class Head(nn.Module):

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from orthogen.data.cohort import Cohort
-from orthogen.learning.gnet.covariates import CovariateLaw, CovariateModule, Moves
+from orthogen.learning.gnet.covariates import CovariateLaw, CovariateModule
+from orthogen.learning.gnet.moves import Moves
 from orthogen.learning.gnet.paths import Paths, Readings
 from orthogen.learning.method import Method
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Blueprint, Problem, require_rows
 from orthogen.learning.settings import Settings
-from orthogen.learning.shared_continuation import one_step_module, stopping_patients
+from orthogen.learning.shared_continuation import one_step_module
+from orthogen.learning.stopping import stopping_patients
 from orthogen.plans.plan import Plan
 from orthogen.plans.repertoire import NO_STEP, Repertoire
 from orthogen.training.devices import device_of

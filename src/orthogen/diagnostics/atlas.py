@@ -140,8 +140,8 @@ def fit_atlas(design: Design, windows: Windows) -> tuple[Atlas, FollowNetwork]:
 def bars_after(cohort: Cohort, deciding: Tensor, barred: Tensor) -> list[bool]:
     """By a barrier or by their propensity. The thresholds are those that a named plan has."""
     facing, count = (by_step_and_previous(cohort, rows)[:, :-1] for rows in (deciding, barred))
-    found = ((count >= MIN_DISCLOSED) & (count > MOST_UNSUPPORTED / 2 * facing)).any(0).tolist()
-    return [*found, any(found)]
+    found = ((count >= MIN_DISCLOSED) & (count > MOST_UNSUPPORTED / 2 * facing)).any(0)
+    return np.append(found, found.any()).tolist()
 
 
 def level_followers(cohort: Cohort, horizon: int) -> dict[str, list[int]]:

@@ -290,3 +290,10 @@ def test_windows_of_a_shared_fit_ask_each_stage_about_the_rest_of_the_plan():
         mine = terms.column == stage
         truth = true_moments(windows.cohort, terms.row[mine] + stage, plan.stages[stage:])[0]
         assert (means[mine] - truth).abs().mean() < 0.06
+
+
+def test_a_patience_that_is_stated_for_the_target_holds_for_its_correction():
+    settings = Settings()
+    assert settings.trainer_of(settings.target).correction_patience == 1
+    settings.target.trainer["patience"] = 7
+    assert settings.trainer_of(settings.target).correction_patience == 7

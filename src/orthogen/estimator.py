@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from orthogen.data.limits import MAX_PLAN_STEPS
 from orthogen.diagnostics.calibration import Calibration
 from orthogen.errors import InputError
 from orthogen.inference.estimate import Estimate
@@ -21,7 +19,7 @@ from orthogen.inference.fitting import fit_study
 from orthogen.inference.patients import asked_plan, predict_patients
 from orthogen.inference.population import At, Population
 from orthogen.inference.prediction import Prediction
-from orthogen.inference.request import Request, Thresholds
+from orthogen.inference.request import Request, Thresholds, choose_horizon, whole_number
 from orthogen.inference.standing import choose_among
 from orthogen.inference.survey import Survey
 from orthogen.learning.catalogue import (
@@ -48,21 +46,6 @@ from orthogen.training.progress import show_progress
 from orthogen.training.runtime import Runtime
 
 QUIET_SECONDS = 5.0
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def choose_horizon(horizon: object, plans: Mapping[str, Sequence[str]], settings: Settings) -> int:
-    steps = whole_number("horizon", horizon, max(map(len, plans.values())))
-    if steps > MAX_PLAN_STEPS:
-        raise InputError(f"horizon may be at most {MAX_PLAN_STEPS}, not {steps}.")
-    if not settings.method.shared:
-        raise InputError("horizon needs one network for every plan, and method.shared is off.")
-    return steps
 
 
 class Estimator:

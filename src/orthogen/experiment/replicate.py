@@ -36,7 +36,9 @@ def run_replicate(
     all_horizons = Cache([job.fit_key, named.levels, *surroundings], use_cache) if shareable else cache
 
     def remember(task: Task, fit: Callable[[], State]) -> State:
-        store = propensities if task.part == "propensity" else cache if task.plan else all_horizons
+        store = cache if task.plan else all_horizons
+        if task.part == "propensity":
+            store = propensities
         return store.weights([task.title, job.method_key(task.method)], fit)
 
     start = time.perf_counter()

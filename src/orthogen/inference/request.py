@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from numbers import Integral
 
 import numpy as np
 
-from orthogen.errors import Problems
+from orthogen.data.limits import MAX_PLAN_STEPS
+from orthogen.errors import InputError, Problems
 from orthogen.inference.standing import EVERYONE
 from orthogen.learning.method import Method
 from orthogen.learning.problem import Problem
@@ -21,6 +23,21 @@ from orthogen.tables.starts import first_decision, require_followers, require_st
 from orthogen.training.runtime import Runtime
 
 Thresholds = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def choose_horizon(horizon: object, plans: Mapping[str, Sequence[str]], settings: Settings) -> int:
+    steps = whole_number("horizon", horizon, max(map(len, plans.values())))
+    if steps > MAX_PLAN_STEPS:
+        raise InputError(f"horizon may be at most {MAX_PLAN_STEPS}, not {steps}.")
+    if not settings.method.shared:
+        raise InputError("horizon needs one network for every plan, and method.shared is off.")
+    return steps
 
 
 @dataclass(frozen=True)

@@ -119,9 +119,11 @@ class Settings:
         return part.encoder or self.encoder
 
     def trainer_of(self, part: Part) -> TrainerSettings:
-        """Epochs or a rate that are stated for a part are used as they stand, and not as shares."""
+        """Epochs, a rate or a patience that are stated for a part are used as they stand."""
         changes = {SYNONYMS.get(name, name): value for name, value in part.trainer.items()}
         whole = {share: 1.0 for name, shares in SHARES.items() if name in changes for share in shares}
+        if "patience" in changes:
+            changes.setdefault("correction_patience", changes["patience"])
         return self.trainer.changed(**whole | changes)
 
 

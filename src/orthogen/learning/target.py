@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from orthogen.data.cohort import Cohort
 from orthogen.errors import InputError
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import require_rows
@@ -43,8 +44,10 @@ class TargetModule(ScoreModule):
             settings = settings.scaled(settings.target_effort, rate)
         if isinstance(network, SharedLaw):
             settings = settings.for_shared(objective.size)
-            if warm and objective.signed:  # a correction goes on only while there is something to repair
-                settings = replace(settings, patience=1, start_margin=settings.correction_margin)
+            if warm and objective.signed:
+                settings = replace(
+                    settings, patience=settings.correction_patience, start_margin=settings.correction_margin
+                )
             else:
                 settings = settings.scaled(settings.shared_effort)
         super().__init__(network, objective, validation, settings)
@@ -82,21 +85,19 @@ def target_objective(windows: Windows, risk: Risk, validating: bool) -> Weighted
     return WeightedScore(windows.cohort, windows.origins, terms, outcomes, method, validating)
 
 
-def objectives(nuisances: Nuisances, plan: Plan, risk: Risk) -> list[Score]:
+def objectives(nuisances: Nuisances, plan: Plan, risk: Risk) -> tuple[Score, Score]:
     """For training and for validation, on patients whom their fold's nuisances have not seen."""
     problem = nuisances.problem
     shared = problem.settings.method.shared
-    stopping = stopping_patients(problem) if shared else problem.validation
-    found: list[Score] = []
-    for validating, patients in (
-        (False, nuisances.held_out()),
-        (True, (stopping, nuisances.spread(stopping))),
-    ):
+
+    def objective(cohort: Cohort, fold_of: Tensor, validating: bool) -> Score:
         if shared:
-            found.append(DrawnScore(nuisances, *patients, risk, validating))
-        else:
-            found.append(target_objective(Windows(nuisances, plan, *patients), risk, validating))
-    return found
+            return DrawnScore(nuisances, cohort, fold_of, risk, validating)
+        return target_objective(Windows(nuisances, plan, cohort, fold_of), risk, validating)
+
+    stopping = stopping_patients(problem) if shared else problem.validation
+    training = objective(*nuisances.held_out(), validating=False)
+    return training, objective(stopping, nuisances.spread(stopping), validating=True)
 
 
 def fit_target(

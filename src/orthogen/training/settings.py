@@ -63,6 +63,7 @@ class TrainerSettings(LightningSettings):
         min_delta: The least improvement that counts.
         start_margin: The standard errors by which weights must beat the starting ones in validation.
         correction_margin: The same for a shared target with negative weights, whose risk is noisy.
+        correction_patience: The `patience` of such a target, which goes on only while it finds repairs.
         ema: Decay of the weights' moving average; 0 for none.
         target_ema: The same for RA and OrthoGen.
         propensity_effort: The propensity model's share of the updates.
@@ -72,7 +73,7 @@ class TrainerSettings(LightningSettings):
         target_rate: Its share of the learning rate.
         correction_rate: That share when some of its weights are negative.
         shared_effort: A shared target's share of the updates that a target of one plan would get. A
-            correction with negative weights gets them all, and stops at its first epoch without a gain.
+            correction with negative weights gets them all.
         shared_batch: The most that a shared network's batches grow, as a multiple of `batch_size`.
     """
 
@@ -92,6 +93,7 @@ class TrainerSettings(LightningSettings):
     min_delta: float = 0.0
     start_margin: float = 0.0
     correction_margin: float = 1.5
+    correction_patience: int = 1
     ema: float = 0.95
     target_ema: float = 0.95
     propensity_effort: float = 0.25
@@ -108,7 +110,7 @@ class TrainerSettings(LightningSettings):
             if getattr(self, theirs) is not None:
                 setattr(self, ours, getattr(self, theirs))
                 setattr(self, theirs, None)
-        require_at_least(1, self, "epochs", "batch_size", "patience")
+        require_at_least(1, self, "epochs", "batch_size", "patience", "correction_patience")
         require_at_least(0, self, "min_steps", "warmup", "min_delta", "start_margin", "correction_margin")
         require_at_least(0, self, "weight_decay", "gate_decay", "gradient_clip")
         require_at_least(1e-9, self, "propensity_effort", "warm_effort", "target_effort")

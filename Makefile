@@ -12,7 +12,7 @@ GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tabl
 	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
 
 .PHONY: run setup test lint reproduce-tables runtime-table tables pack studies figures benchmark \
-	benchmark-analyst consistency recovery coverage diagnostics compare patient-plot
+	benchmark-analyst consistency events recovery coverage diagnostics compare patient-plot
 
 run: $(READY)
 	$(PY) run.py dataset=synthetic backbone=dm learner=orthogen tau=3
@@ -65,6 +65,9 @@ benchmark-analyst: $(READY)
 
 consistency: $(READY)
 	$(PY) scripts/consistency.py
+
+events: $(READY)
+	$(PY) scripts/events.py
 
 recovery: $(READY)
 	$(PY) scripts/recovery.py

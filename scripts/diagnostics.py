@@ -17,7 +17,8 @@ from orthogen.app.study import Study
 from orthogen.benchmarks.scoring import Scorer
 from orthogen.benchmarks.synthetic import Synthetic
 from orthogen.data.cohort import Cohort
-from orthogen.diagnostics.calibration import Sampler, calibration, doubly_robust_crps
+from orthogen.diagnostics.calibration import Sampler, calibration
+from orthogen.diagnostics.scores import doubly_robust_crps
 from orthogen.diagnostics.support import SUPPORTED, Support, count_followers, fit_follow_chance
 from orthogen.experiment.results import record_study
 from orthogen.learning.nuisances import Nuisances
@@ -75,8 +76,8 @@ def icu(report: Path) -> dict[str, Any]:
     """The tutorial's study on 5,000 stays, asked about 2,000 others."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_example(folder / "fit", icu=True, patients=5000)
-        write_example(folder / "all", icu=True, patients=7000)
+        write_example(folder / "fit", kind="icu", patients=5000)
+        write_example(folder / "all", kind="icu", patients=7000)
         study = Study.read(folder / "fit" / "study.yaml")
         table = pd.read_csv(folder / "all" / "patients.csv")
     model = study.estimator.fit(study.panel)

@@ -18,6 +18,7 @@ from orthogen.experiment.schema import workers
 from orthogen.inference.averages import Followers
 from orthogen.inference.estimate import Z, contrast
 from orthogen.inference.evidence import study_windows
+from orthogen.inference.measures import measures_of
 from orthogen.inference.request import Request
 from orthogen.inference.survey import Survey
 from orthogen.learning.nuisances import Nuisances
@@ -57,8 +58,8 @@ def one_study(seed: int) -> list[dict[str, object]]:
     design = request.design(og.Panel(table, **ROLES))
     windows = study_windows(design, Nuisances(request.problem(design, Runtime())))
     y = design.encoding.outcomes[0]
-    survey = Survey(windows, [y], {})
-    (averages,) = survey.averages(0, [y.cut(THRESHOLD)], [survey.everyone])
+    survey = Survey(windows, measures_of([y]), {})
+    averages = survey.averages({0: [y.cut(THRESHOLD)]}, [survey.everyone])[0][0]
     followers = Followers.of(windows, [torch.zeros_like(w.origins) for w in windows], survey.everyone)
     capped = any((w.uncapped_ratios[:, -1] > (settings.method.ratio_cap or np.inf)).any() for w in windows)
     rows = [["followers", name, *numbers] for name, numbers in crude_effects(table).items()]

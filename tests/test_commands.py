@@ -34,7 +34,7 @@ def test_check_shows_counts_and_a_timeline_that_match_the_table(study, capsys, m
     )
     patient, at = map(int, re.search(r"Patient '(\d+)', plan 'on', at=(\d)", text).groups())
     dbp = table.set_index(["patient", "hour"]).loc[(patient, at + 3), "dbp"]
-    assert f"outcome:  dbp = {dbp:g} (hour {at + 3})" in text and "Deaths count as dropout" in text
+    assert f"outcome:  dbp = {dbp:g} (hour {at + 3})" in text and "deaths count as dropout" in text
 
 
 @pytest.mark.parametrize(

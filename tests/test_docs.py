@@ -51,6 +51,11 @@ def test_the_readme_and_the_analysts_pages():
     assert follow("docs/trust.md")["effect"].upper < 0
 
 
+def test_the_study_of_mortality():
+    names = follow("docs/events.md")
+    assert names["curve"].loc[1, "estimate"] < 0 and names["p"].risk().between(0, 1).all()
+
+
 def test_the_icu_tutorial(data_file):
     data_file("physionet2012/set-c.tar.gz")
     names = follow("docs/tutorial.md")

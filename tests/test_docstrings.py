@@ -10,7 +10,7 @@ import orthogen as og
 from orthogen.inference.prediction import Prediction
 
 PUBLIC = [og.Panel, og.Estimator, og.Settings, og.load, Prediction, og.plots.patient, og.plots.cdfs]
-PUBLIC += [og.plots.overlap, og.plots.calibration]
+PUBLIC += [og.plots.overlap, og.plots.calibration, og.plots.curves]
 PUBLIC += [
     member
     for kind in (og.Estimator, Prediction)

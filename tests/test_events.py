@@ -1,137 +1,363 @@
-"""Outcomes that are tied to the end of a record are refused, and the way out gives the true risk."""
+"""Events from a user's table to their answers, against the truth of simulations."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import PLAIN, plain_panel, plain_table, quick_estimator, quick_settings
+import torch
+from helpers import command, failure, plain_panel, plain_table, quick_estimator, quick_settings
+from hypothesis import given
+from hypothesis import strategies as st
+from own_parts import Constant
+from scipy.special import expit
 
 import orthogen as og
+from orthogen.app.check import check_study
+from orthogen.app.report import Question, render_report
+from orthogen.app.wards import WARD_ROLES, Ward
+from orthogen.data.cohort import Status
+from orthogen.diagnostics.risk_calibration import judge_risks
+from orthogen.nn.events import Eventful, Nothing, accumulated
+from orthogen.tables.fingerprints import fingerprint
 
+WARD = Ward(competing=True, dropout=True, confounding=0.6, steps=4)
+TABLE = WARD.table(3000, np.random.default_rng(100))
+NEW = WARD.table(200, np.random.default_rng(101)).query("hour == 0")
 PLANS = {"on": [1, 1, 1], "off": [0, 0, 0]}
-HAZARD = {"on": 0.1, "off": 0.2}
+FLAGS = {"event": "died", "competing": "transplant", "censored": "lost"}
+ROLES = WARD_ROLES | FLAGS | {"after_treatment": list(FLAGS.values())}
+EVERYONE = WARD.table(20_000, np.random.default_rng(102)).query("hour == 0")
 
 
-def event(rows, rng):
-    return 1 * (rng.random(len(rows)) < np.where(rows["A"], 0.1, 0.2) * (1 + 0.5 * np.sign(rows["L"])))
+def truth(rows, plan, draws):
+    paths = WARD.truth(rows, PLANS[plan], draws, np.random.default_rng(0))
+    return paths, 1 - paths.died - paths.transplant
 
 
-RECURRING = plain_table(event, 3000)
-EVER = RECURRING.groupby("id")["Y"].cummax()
-GONE = EVER.groupby(RECURRING["id"]).shift(fill_value=0) == 1
-STOPPED = RECURRING[~GONE]
-PER_PATIENT = STOPPED.groupby("id")["Y"].transform("max")
-EARLY = RECURRING.loc[GONE, "id"].nunique()
-LAST_ROW = ~STOPPED["id"].duplicated(keep="last")
-SLIPPED = pd.concat([STOPPED, RECURRING[GONE].head(6)])
+@pytest.fixture(scope="module")
+def panel():
+    return og.Panel(TABLE, **ROLES, outcome="y")
 
-ENDS = f"ends the record. Of the {EARLY} patients who have one before the last time"
-LEAVE = f"{EARLY} of the 3000 patients who have it .* {EARLY} of them leave early"
+
+@pytest.fixture(scope="module")
+def model(panel):
+    return quick_estimator(PLANS, thresholds=[60], compare=True).fit(panel)
+
+
+def test_curves_and_their_bands_cover_the_truth(model):
+    (on, on_alive), (off, _) = (truth(EVERYONE, plan, 5) for plan in PLANS)
+    for options, expected in (
+        ({"outcome": "died"}, on.died),
+        ({"outcome": "transplant"}, on.transplant),
+        ({"outcome": "died", "reference": "off"}, on.died - off.died),
+        ({"outcome": "y"}, on.y * on_alive / on_alive.mean((0, 1))),
+        ({"outcome": "y", "below": 60}, (on.y < 60) * on_alive / on_alive.mean((0, 1))),
+        ({"outcome": "y", "below": 60, "or_event": True}, on.died + (on.y < 60) * on_alive),
+        ({"outcome": "y", "above": 60, "or_event": True}, on.died + (on.y > 60) * on_alive),
+    ):
+        curve = model.curve("on", **options)
+        expected = expected.mean((0, 1))
+        width = curve["band_upper"] - curve["estimate"]
+        assert list(curve.index) == [1, 2, 3]
+        assert ((curve["estimate"] - expected).abs() < 1.3 * width).all(), options
+        assert (width < (1.5 if options == {"outcome": "y"} else 0.08)).all()
+        assert (width / (curve["upper"] - curve["estimate"])).between(1.05, 1.25).all()
+
+
+def test_a_curve_is_made_of_the_averages_at_each_horizon(model):
+    curve = model.curve("on", reference="off", outcome="died")
+    for horizon in curve.index:
+        effect = model.effect("on", "off", outcome="died", horizon=horizon)
+        assert curve.loc[horizon, ["estimate", "lower"]].tolist() == pytest.approx(
+            [effect.estimate, effect.lower]
+        )
+    assert effect.question == "Risk of died by hour 2 under 'on' minus 'off' from hour 0"
+    assert "total effects" in effect.note and "Any deaths" not in effect.note
+    survivors = model.effect("on", "off", outcome="y")
+    assert survivors.question.startswith("Mean y at hour 3 among those still at risk")
+    assert "own survivors" in survivors.note and survivors.followers < effect.followers
+
+
+def test_the_restricted_mean_is_the_area_under_survival(model):
+    def area(plan):
+        return np.trapezoid(np.append(1, truth(EVERYONE, plan, 5)[1].mean((0, 1))))
+
+    gain = model.restricted_mean("on", reference="off")
+    assert gain.estimate == pytest.approx(area("on") - area("off"), abs=2.6 * gain.se) and gain.se < 0.06
+    assert gain.averages == pytest.approx((area("on"), area("off")), abs=0.1)
+    first = sum(model.average("on", outcome=name, horizon=1).estimate for name in ("died", "transplant"))
+    assert model.restricted_mean("on", horizon=1).estimate == pytest.approx(1 - first / 2)
+
+
+@pytest.mark.parametrize(
+    ("learner", "options"),
+    [
+        ("orthogen", None),
+        ("iptw", {}),
+        ("gnet", {}),
+        ("pi", {"backbone": "dm"}),
+        ("orthogen", {"settings": quick_settings(shared=False)}),
+        ("ra", {"settings": quick_settings(warm_start=False)}),
+    ],
+)
+def test_patients_risks_and_survivors_outcomes(learner, options, model, panel):
+    if options is not None:
+        model = quick_estimator({"on": PLANS["on"]}, learner=learner, **options).fit(panel)
+    new = NEW.head(12 if learner == "gnet" else 40)
+    paths, alive = truth(new, "on", 2000)
+    prediction = model.predict(new, "on", 400, force=True)
+    most = 0.05 if learner == "iptw" else 0.035  # its capped weights bias it
+    assert (prediction.risk() - paths.died[..., -1].mean(1)).abs().mean() < most
+    assert (prediction.risk("transplant") - paths.transplant[..., -1].mean(1)).abs().mean() < most
+    assert (prediction.mean() - np.average(paths.y[..., -1], 1, alive[..., -1])).abs().mean() < (
+        3.5 if learner == "iptw" else 1.4
+    )
+    composite = (paths.died + alive * (paths.y < 60))[..., -1].mean(1)
+    assert (prediction.prob(below=60, or_event=True) - composite).abs().mean() < 1.5 * most
+    if model.fitted.answers_any_plan:
+        curve = prediction.risk_curve()
+        assert (curve.diff(axis=1).iloc[:, 1:] > 0).all(axis=None)
+        assert curve[2].tolist() == model.predict(new, "on", horizon=2, force=True).risk().tolist()
+
+
+@given(st.lists(st.tuples(st.floats(-12, 6), st.floats(-12, 6)), min_size=1, max_size=8))
+def test_risks_add_up_hazards_as_a_plain_loop_does(logits):
+    alive = 1.0
+    risks = np.zeros(2)
+    views = accumulated(torch.tensor([logits], dtype=torch.float64))[0]
+    for odds, shares in zip(np.exp(logits), Eventful(Nothing(), 2).shares(views), strict=True):
+        risks += alive * odds / (1 + odds.sum())
+        alive /= 1 + odds.sum()
+        assert shares.tolist() == pytest.approx([alive, *risks], abs=1e-9)
+
+
+def test_a_saved_model_gives_the_same_and_needs_its_panel_for_other_curves(model, panel, tmp_path):
+    model.save(tmp_path)
+    loaded = og.load(tmp_path)
+    assert loaded.predict(NEW, "off").risk_curve().equals(model.predict(NEW, "off").risk_curve())
+    assert loaded.curve("on", reference="off", outcome="y").equals(
+        model.curve("on", reference="off", outcome="y")
+    )
+    assert loaded.restricted_mean("on") == model.restricted_mean("on")
+    assert loaded.calibration("on", "died") == model.calibration("on", "died")
+    with pytest.raises(og.InputError, match="only from its default decision"):
+        loaded.curve("on", 1, outcome="died")
+    later = loaded.curve("on", 1, outcome="died", panel=panel)
+    assert later["estimate"][3] == pytest.approx(loaded.average("on", 1, outcome="died").estimate)
+    with pytest.raises(og.InputError, match="does not record 'y' at hour 4, only at 1, 2, 3"):
+        loaded.average("on", 1, outcome="y")
+
+
+def test_the_diagnostics_and_the_report(model, panel):
+    check = model.calibration("on", "died")
+    assert check.verdict == "pass" and check.brier < check.constant_brier
+    assert list(model.compare_learners("on", "died").index) == [
+        "orthogen",
+        "pi",
+        "ra",
+        "iptw",
+        "naive",
+        "constant",
+    ]
+    assert model.overlap("on")["mean_ratio"].tolist() == pytest.approx([1, 1, 1], abs=0.1)
+    page = render_report(model, Question())
+    for text in (
+        "Risk of died by hour 2",
+        "Mean time without",
+        "Brier score",
+        "Why follow-up ended",
+        "60 or died",
+    ):
+        assert text in page
+    text = check_study(model, panel)
+    for label, flag in (("the event, died", "died"), ("the competing event, transplant", "transplant")):
+        assert f"{label} {TABLE[flag].sum()}" in " ".join(text.split())
+    assert "died = 1" in text or "transplant = 1" in text
+    assert og.plots.patient(model, NEW, 0, outcome="died").axes[0].get_ylabel() == "died"
+
+
+def test_calibration_catches_risks_that_are_too_low_or_too_alike():
+    generator = torch.Generator().manual_seed(0)
+    risk = torch.sigmoid(torch.randn(4000, generator=generator, dtype=torch.float64) - 3.5)
+    happened = torch.bernoulli(risk, generator=generator)
+    verdicts = [
+        judge_risks(predicted, happened, torch.ones(4000).double(), torch.arange(4000), 4000).verdict
+        for predicted in (risk, risk / 2, 0.9 * risk.mean() + 0.1 * risk)
+    ]
+    assert verdicts == ["pass", "fail", "fail"]
+
+
+STOPPED = Ward(steps=4).table(400, np.random.default_rng(100)).drop(columns=["lost", "transplant"])
+EVER = STOPPED.groupby("patient")["died"].transform("max")
+LAST = ~STOPPED["patient"].duplicated(keep="last")
+LATER = STOPPED.query("died == 1").merge(pd.Series(range(4), name="later"), how="cross").query("later > hour")
+LATER = LATER.assign(hour=LATER["later"]).drop(columns="later")
+LAYOUTS = {
+    "carried forward, blank": pd.concat([STOPPED, LATER.assign(drug=np.nan, severity=np.nan)]),
+    "carried forward, treated": pd.concat([STOPPED, LATER]),
+    "carried forward, in words": pd.concat([STOPPED, LATER.assign(drug="dead", severity="dead")]),
+    "padded with blanks": pd.concat([STOPPED, LATER[["patient", "hour"]]]),
+    "on every row": STOPPED.assign(died=EVER),
+    "on the last row": STOPPED.assign(died=EVER.where(LAST)),
+    "on the first row": STOPPED.assign(died=EVER.where(STOPPED["hour"] == 0)),
+    "blank for no": STOPPED.assign(died=STOPPED["died"].replace(0, np.nan)),
+    "yes and no": STOPPED.assign(died=STOPPED["died"].map({0: "No", 1: " YES"})),
+}
+
+
+def cohort_of(table, **roles):
+    panel = og.Panel(table, **WARD_ROLES | {"event": "died"} | roles)
+    return quick_estimator({"on": [1]}).check(panel).cohort
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("follow_up", [None, 2])
+def test_every_way_of_writing_a_death_gives_one_cohort(name, follow_up):
+    cohort = cohort_of(LAYOUTS[name].sample(frac=1, random_state=0), follow_up=follow_up)
+    assert fingerprint(cohort) == fingerprint(cohort_of(STOPPED, follow_up=follow_up))
+    assert (cohort.status == Status.EVENT).sum() == STOPPED.query(f"hour <= {follow_up or 3}")["died"].sum()
+
+
+def test_a_flag_that_is_known_before_its_rows_treatment_is_read_a_row_later():
+    flags = STOPPED[["patient", "hour", "died"]].assign(hour=STOPPED["hour"] + 1)
+    table = STOPPED.drop(columns="died").merge(flags, "outer").fillna({"died": 0})
+    early, late = cohort_of(STOPPED), cohort_of(table, after_treatment=[])
+    assert torch.equal(early.has_event, late.has_event) and torch.equal(early.treatments, late.treatments)
+
+
+def test_a_row_with_two_endings_follows_the_order_within_a_step():
+    died = STOPPED["died"] == 1
+    table = STOPPED.assign(
+        lost=died & (STOPPED["patient"] % 3 == 0), transplant=died & (STOPPED["patient"] % 2 == 0)
+    )
+    text = " ".join(check_study(quick_estimator({"on": [1]}), og.Panel(table, **ROLES)).split())
+    assert f"read as lost before transplant before died {(table['lost'] | table['transplant']).sum()}" in text
+    assert f"censoring, lost {table['lost'].sum()}" in text
+    assert f"transplant {(table['transplant'] & ~table['lost']).sum()}" in text
+
+
+FIRST_DEAD = LATER["patient"].iloc[0]
 REFUSED = {
-    "rows stop": (STOPPED, f"a 1 {ENDS}, 0 are treated"),
-    "a few rows too many": (SLIPPED, f"a 1 {ENDS}, [1-6] are treated"),
-    "coded as alive": (STOPPED.assign(Y=1 - STOPPED["Y"]), f"a 0 {ENDS}"),
-    "coded 1 and 2": (STOPPED.assign(Y=STOPPED["Y"] + 1), f"a 2 {ENDS}"),
-    "the worst score": (
-        STOPPED.assign(Y=(STOPPED["M"] + 2).round().clip(0, 5).mask(STOPPED["Y"] == 1, 6)),
-        f"a 6 {ENDS}",
+    "reverts": (
+        pd.concat([STOPPED, LATER.head(1).assign(died=0)]),
+        {},
+        f"reverts for patient '{FIRST_DEAD}'",
     ),
-    "stray rows for a tenth": (
-        pd.concat([STOPPED, RECURRING[GONE & (RECURRING["id"] % 10 == 0)]]),
-        f"a 1 {ENDS}",
+    "coded as alive": (pd.concat([STOPPED.assign(died=1 - STOPPED["died"])]), {}, "swap the codes"),
+    "coded 1 and 2": (STOPPED.assign(died=STOPPED["died"] + 1), {}, "must hold 1 where it has happened"),
+    "timing forgotten": (STOPPED, {"after_treatment": []}, "list it under after_treatment"),
+    "mostly repeated": (
+        STOPPED.assign(
+            died=EVER.mask(
+                STOPPED["patient"] == STOPPED.query("died == 1 and hour == 2")["patient"].iloc[0],
+                STOPPED["died"],
+            )
+        ),
+        {},
+        "Write it one way for all",
     ),
-    "a utility of 0": (STOPPED.assign(Y=(0.6 + STOPPED["M"] / 20).mask(STOPPED["Y"] == 1, 0)), f"a 0 {ENDS}"),
-    "padded with zeros": (
-        RECURRING.assign(Y=RECURRING["Y"] * ~GONE, A=RECURRING["A"] * ~GONE),
-        "a 1 happens only once",
+    "all survivors censored": (
+        STOPPED.assign(lost=LAST & (EVER == 0)),
+        {"censored": "lost", "after_treatment": ["died", "lost"]},
+        "1 for everyone who comes to the last step",
     ),
-    "carried forward untreated": (RECURRING.assign(Y=EVER, A=RECURRING["A"].mask(GONE)), f"a 1 {ENDS}"),
-    "blank afterwards": (RECURRING.assign(Y=EVER.mask(GONE)), f"a 1 {ENDS}"),
-    "carried forward": (RECURRING.assign(Y=EVER), f"a 1 never reverts. Of the {EARLY} patients"),
-    "on every row": (STOPPED.assign(Y=PER_PATIENT), f"{LEAVE}"),
-    "on the last row": (STOPPED.assign(Y=PER_PATIENT.where(LAST_ROW)), f"{LEAVE}"),
-    "a score on the last row": (STOPPED.assign(Y=STOPPED["M"].where(LAST_ROW)), f"{LEAVE}"),
+    "no events": (STOPPED.assign(died=0), {}, "Only 0 patients have the event"),
+    "competing alone": (
+        STOPPED,
+        {"event": None, "outcome": "y", "competing": "died"},
+        "competing needs an event",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", REFUSED)
-@pytest.mark.parametrize("after", [["Y"], ["Y", "L"]])
-def test_an_event_is_refused_with_the_counts_and_a_way_out(name, after):
-    table, message = REFUSED[name]
-    with pytest.raises(og.InputError, match=f'{message}.*See "Events"'):
-        quick_estimator(PLANS).fit(plain_panel(table, after_treatment=after))
+def test_a_doubtful_flag_is_refused_with_its_cause(name):
+    table, roles, message = REFUSED[name]
+    with pytest.raises(og.InputError, match=message):
+        cohort_of(table, **roles)
 
 
-def test_an_event_in_the_papers_timing_is_refused():
-    deaths = STOPPED.assign(t=STOPPED["t"] + 1)[["id", "t", "Y"]]
-    table = STOPPED.drop(columns="Y").merge(deaths, "outer").fillna({"Y": 0})
-    with pytest.raises(og.InputError, match=f"a 1 {ENDS}"):
-        quick_estimator(PLANS).check(plain_panel(table, after_treatment=[]))
+def test_a_method_without_risks_is_refused():
+    with pytest.raises(og.InputError, match="cannot model events"):
+        quick_estimator({"on": [1]}, learner=Constant).check(og.Panel(STOPPED, **WARD_ROLES, event="died"))
 
 
-RARE = plain_table(lambda rows, rng: 1 * (rng.random(len(rows)) < 0.003), 3000)
-DROPOUT = RECURRING[RECURRING["M"].lt(1.5).groupby(RECURRING["id"]).cummin()]
-ACCEPTED = {
-    "recurring": RECURRING,
-    "recurring, with dropout": DROPOUT,
-    "rare": RARE,
-    "a score, with most leaving early": RECURRING.assign(Y=(30 * RECURRING["L"]).round())[
-        RECURRING["M"].lt(-0.3).groupby(RECURRING["id"]).cummin() | (RECURRING["t"] == 0)
-    ],
-    "nearly always": RARE.assign(Y=1 - RARE["Y"]),
-    "0 until the last row": RECURRING.assign(Y=EVER * (RECURRING["t"] == 2)),
-    "final, on every row": RECURRING.assign(Y=RECURRING.groupby("id")["Y"].transform("max")),
-    "final, unknown for dropouts": DROPOUT.assign(Y=DROPOUT["Y"].where(DROPOUT["t"] == 2)),
-    "a stage that only rises": RECURRING.assign(Y=RECURRING.groupby("id")["Y"].cumsum()),
-}
+def test_with_an_event_alone_every_answer_is_its_risk_and_the_dead_get_none():
+    model = quick_estimator({"on": [1, 1]}, learner="pi").fit(og.Panel(STOPPED, **WARD_ROLES, event="died"))
+    prediction = model.predict(LAYOUTS["carried forward, in words"], "on", at=2, force=True)
+    dead = STOPPED.query("hour < 2").groupby("patient")["died"].max() == 1
+    assert prediction.risk().isna().eq(dead).all() and prediction.reason[dead].str.contains("already").all()
+    assert prediction.mean().equals(prediction.risk().rename("died"))
+    assert np.nanmean(prediction.samples) == pytest.approx(prediction.risk().mean(), abs=0.005)
+    assert model.average("on").note == "" and "dropout" not in repr(prediction)
 
 
-@pytest.mark.parametrize("name", ACCEPTED)
-def test_an_ordinary_outcome_is_not(name):
-    assert len(quick_estimator(PLANS).check(plain_panel(ACCEPTED[name])).cohort) > 2500
+def test_early_deaths_are_no_support_for_later_steps_that_nobody_takes():
+    table = TABLE.assign(drug=TABLE["drug"].mask(TABLE["hour"] >= 2, 0))
+    model = quick_estimator({"on": [1, 1, 1], "off": [0] * 3}, learner="pi", at=0)
+    table.loc[table.query("hour == 3").index[::2], "drug"] = 1
+    model.fit(og.Panel(table, **ROLES))
+    answer = model.average("on")
+    assert answer.followers > 100 and not answer.supported
+    assert model.curve("on")["estimate"].notna().tolist() == [True, True, False]
+    assert model.predict(NEW, "on").supported.mean() < 0.1 < 0.9 < model.predict(NEW, "off").supported.mean()
 
 
-def test_a_stated_event_gives_the_risk_of_one_step_and_no_more():
-    panel = plain_panel(STOPPED, absorbing=["Y"])
-    answer = quick_estimator({"on": [1]}).fit(panel).average("on", at="all")
-    assert answer.estimate == pytest.approx(HAZARD["on"], abs=0.015)
-    with pytest.raises(og.InputError, match="ends the record"):
-        quick_estimator(PLANS).check(panel)
+def stays(patients, plan=()):
+    """The well are discharged, and the score is that at discharge or after four steps. Some are unknown."""
+    rng = np.random.default_rng(100)
+    x = rng.standard_normal(patients)
+    score = np.zeros(patients)
+    here = np.ones(patients, bool)
+    rows = []
+    for t in range(4):
+        a = np.full(patients, plan[t]) if t < len(plan) else 1 * (rng.random(patients) < expit(0.6 * x))
+        rows.append(pd.DataFrame({"id": range(patients), "t": t, "L": x, "A": a})[here])
+        x = 0.7 * x - 0.5 * a + 0.7 * rng.standard_normal(patients)
+        score += here * (x + 1)
+        here &= rng.random(patients) > expit(-1 - x)
+    table = pd.concat(rows).sort_values(["id", "t"])
+    return table.assign(Y=score[table["id"]])
 
 
-@pytest.mark.parametrize("final", [False, True])
-def test_filled_in_rows_and_a_rule_give_the_risk_by_the_end(final):
-    y = EVER.groupby(RECURRING["id"]).transform("max") if final else EVER
-    table = RECURRING.assign(Y=y, A=RECURRING["A"].mask(GONE, 0), L=RECURRING["L"].mask(GONE), in_care=~GONE)
-    panel = plain_panel(table, covariates=["L", "in_care"], absorbing=["Y"])
-    plans = {"on": ["1 if in_care else 0"] * 3, "off": [0] * 3, "on, dead or alive": [1] * 3}
-    model = quick_estimator(plans, learner="pi", settings=quick_settings(3)).fit(panel)
-    for plan, hazard in HAZARD.items():
-        answer = model.average(plan)
-        assert answer.estimate == pytest.approx(1 - (1 - hazard) ** 3, abs=0.05) and answer.se < 0.03
-    assert "step 2 or 3 with" in model.average("on, dead or alive").reason
+def test_with_discharge_a_plan_of_any_length_applies_while_in_care():
+    table = stays(3000)
+    table["Y"] = table["Y"].where(~table["id"].duplicated(keep="last") & (table["id"] % 5 > 0))
+    with pytest.raises(og.InputError, match="state discharge=True"):
+        quick_estimator({"on": [1] * 4}).check(plain_panel(table))
+    model = quick_estimator({"on": [1] * 4}).fit(plain_panel(table, discharge=True))
+    curve = model.curve("on")
+    for horizon in (2, 4):
+        expected = stays(100_000, [1] * horizon).query("t == 0")["Y"].mean()
+        assert curve["band_lower"][horizon] < expected < curve["band_upper"][horizon] < expected + 0.6
+        patients = model.predict(table.query("t == 0 and id < 1000"), "on", 100, horizon=horizon)
+        assert patients.supported.mean() > 0.95 and patients.mean().mean() == pytest.approx(expected, abs=0.4)
+    assert "for up to 4 steps in care" in model.average("on").question
 
 
-def test_an_outcome_in_first_rows_or_in_words_is_named():
-    with pytest.raises(og.InputError, match="'Y' is written only at t 0"):
-        quick_estimator({"on": [1]}).check(plain_panel(RECURRING.assign(Y=EVER.where(RECURRING["t"] == 0))))
-    with pytest.raises(og.InputError, match="'Y' holds words, such as 'alive'"):
-        plain_panel(RECURRING.assign(Y=EVER.map({0: "alive", 1: "dead"})))
+def test_the_sentence_about_deaths_stands_only_where_patients_are_lost():
+    table = plain_table(lambda rows, rng: rows["M"], 300)
+    whole, lossy = (
+        check_study(quick_estimator({"on": [1]}), plain_panel(x)) for x in (table, table.iloc[:-1])
+    )
+    assert (
+        "deaths" not in whole and "deaths count as dropout, unless you name their column as event=" in lossy
+    )
 
 
-def test_a_slip_does_not_turn_a_final_outcome_into_history():
-    table = RECURRING.assign(Y=RECURRING.groupby("id")["M"].transform("last"))
-    with pytest.raises(og.InputError, match="never changes within any of the 3000"):
-        quick_estimator(PLANS).check(plain_panel(table, final=False))
-    table.loc[3, "Y"] = 9.0
-    with pytest.raises(og.InputError, match=r"same on every row of 2999 patients.* patient '1'"):
-        quick_estimator(PLANS).check(plain_panel(table))
-    with pytest.raises(og.InputError, match=r"final says .* varies within patient '1'"):
-        plain_panel(table, final=True)
-
-
-def test_an_outcome_measured_once_at_any_visit_can_be_stated_as_not_final():
-    table = plain_table(lambda rows, rng: (rows["L"] - rows["A"]).where(rows["t"] == rows["id"] % 3))
-    with pytest.raises(og.InputError, match="state final=False"):
-        quick_estimator({"on": [1]}).check(og.Panel(table, **PLAIN))
-    model = quick_estimator({"on": [1]}).fit(plain_panel(table, final=False))
-    assert model.average("on").estimate == pytest.approx(-1, abs=0.15)
+def test_the_commands(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("orthogen.estimator.Settings", quick_settings)
+    LAYOUTS["on every row"].to_csv("stays.csv", index=False, sep=";")
+    roles = "id: patient\ntime: hour\ntreatment: drug\ncovariates: [severity]\nafter_treatment: [Died]\n"
+    study = tmp_path / "study.yaml"
+    study.write_text(f"file: stays.csv\n{roles}compare: no\nplans:\n  on: [1, 1]\n")
+    assert "lacks 'outcome'. Give that, or an 'event'" in failure(capsys, "check", study)
+    study.write_text(study.read_text() + "event: DIED\n")
+    command("fit", study, "--out", "model")
+    assert "Risk of DIED by hour 1 under 'on' from hour 0" in capsys.readouterr().out
+    command("predict", "model", "stays.csv", "--at", 0, "--curve", "--out", "risks.csv")
+    risks = pd.read_csv("risks.csv").dropna(subset="DIED_risk")
+    assert len(risks) > 380 and (risks["DIED_risk_1"] < risks["DIED_risk_2"]).all()
+    assert "only an event" in failure(capsys, "predict", "model", "stays.csv", "--below", 1)
+    command("report", "model")
+    assert "Mean time without DIED" in (tmp_path / "model" / "report.html").read_text()

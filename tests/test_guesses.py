@@ -87,7 +87,7 @@ def test_a_study_file_states_them_too(tmp_path, capsys):
     (tmp_path / "study.yaml").write_text(
         "{file: table.csv, id: id, time: t, treatment: A, outcome: Y, covariates: [L], after_treatment: [Y],"
         " plans: {on: [1]}, step: 1D, date_order: dmy, entry: start, numeric: [L], outcome_kind: {Y: 0.1},"
-        " final: No, absorbing: [], among: supported}"
+        " final: No, absorbing: [], among: supported, outcome_shape: plain, outcome_range: {Y: [-50, null]}}"
     )
     command("check", tmp_path / "study.yaml")
     columns = capsys.readouterr().out.split("\n\n")[0].split("\n", 1)[1]

@@ -10,16 +10,18 @@ from test_learning import PLAN, TRUE_SD, linear_gaussian, make_problem
 import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
 from orthogen.app.findings import overlap_findings
-from orthogen.diagnostics.calibration import calibration, doubly_robust_crps, expected_distance
+from orthogen.diagnostics.calibration import calibration
+from orthogen.diagnostics.scores import doubly_robust_crps, expected_distance
 from orthogen.inference import averages as averages_module
-from orthogen.inference.averages import Group, critical_values, influence_values, population_averages
+from orthogen.inference.averages import Group, critical_values, population_averages
+from orthogen.inference.measures import influence_values, measures_of
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.windows import Windows
 from orthogen.plans.plan import Plan
 from orthogen.tables.outcomes import Outcome
 
 CLINIC = Clinic(confounding=0.5, steps=5)
-PLAIN_OUTCOME = [Outcome("y", "numeric", 0.0, 1.0, [])]
+PLAIN_OUTCOME = measures_of([Outcome("y", "numeric", 0.0, 1.0, [])])
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +35,11 @@ def windows():
 
 def test_running_sums_equal_plain_means_and_clustered_covariances(windows, monkeypatch):
     monkeypatch.setattr(averages_module, "ROWS_PER_BLOCK", 5 * 1000)
-    cuts = torch.tensor([0.5, -0.5]).double()
-    (averages,) = population_averages(windows, PLAIN_OUTCOME, 0, cuts.tolist(), 7, [Group.everyone(windows)])
+    cuts = {0: [0.5, -0.5]}
+    averages = population_averages(windows, PLAIN_OUTCOME, cuts, 7, [Group.everyone(windows)])[0][0]
     blocks = [
         [
-            influence_values(w.select(slice(1000 * k, 1000 * k + 1000)), PLAIN_OUTCOME, 0, cuts, 7 + k)
+            influence_values(w.select(slice(1000 * k, 1000 * k + 1000)), PLAIN_OUTCOME, cuts, 7 + k)[0].values
             for k in (0, 1)
         ]
         for w in windows

@@ -198,7 +198,6 @@ BAD = {
     "'drug' has the one level": (TABLE.assign(drug=1), {}),
     "'y' is blank in every row": (TABLE.assign(y=np.nan), {}),
     "'y' does not vary": (TABLE.assign(y=4.5), {}),
-    "'frail' is binary, so it must be the only": (TABLE, {"outcome": ["y", "frail"], "static": []}),
     "Too few patients: column 'patient' has 10": (TABLE.head(40), {}),
     "no rows": (TABLE.head(0), {}),
 }

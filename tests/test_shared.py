@@ -161,7 +161,7 @@ def test_a_horizon_counts_only_where_its_outcome_is_recorded_and_the_patient_is_
 def test_validation_weights_undo_the_confounding_of_later_treatments():
     cohort = linear_gaussian(40_000, 0)
     treated = (1.2 * cohort.covariates.clamp(-1.5, 1.5)).sigmoid()
-    chances = Chances(torch.cat([1 - treated, treated], 1), *torch.ones(2, cohort.rows, 2))
+    chances = Chances(torch.cat([1 - treated, treated], 1), *torch.ones(3, cohort.rows, 2))
     rows = Plan("", (1, 1)).completed(cohort)
     error = cohort.ahead(cohort.labels, 2)[rows, 0] - true_moments(cohort, rows, (1, 1))[0]
     weights = stabilised_weights(cohort, chances, 2, 0.0)[rows, 1]

@@ -124,7 +124,7 @@ def test_every_kind_of_format_1_model_gives_the_answers_that_it_gave(name, saved
         answer = model.average("on", **question)
         assert (answer.estimate, answer.se) == pytest.approx((estimate, se))
     assert model.cdf("on", outcome="y")["estimate"].tolist() == pytest.approx(expected["cdf"])
-    question, estimate = expected["recomputed"]
+    question, estimate = expected["recomputed"]  # from other draws
     panel = og.Panel(folder / "patients.csv", **ROLES | expected["roles"])
-    assert model.average("on", **question, panel=panel).estimate == pytest.approx(estimate, abs=1e-3)
+    assert model.average("on", **question, panel=panel).estimate == pytest.approx(estimate, abs=5e-3)
     assert "<img" in render_report(model, Question())

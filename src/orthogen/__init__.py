@@ -22,6 +22,13 @@ The examples in all docstrings go on from this one, in which a drug raises the b
     ... )
     >>> model = og.Estimator({"on": [1, 1], "off": [0, 0]}, thresholds=[60]).fit(panel)
     >>> prediction = model.predict(new, "on")
+
+In a second study, patients can die:
+
+    >>> from orthogen.app.wards import WARD_ROLES, Ward
+    >>> stays = Ward(steps=4).table(800, np.random.default_rng(100))
+    >>> deaths = og.Panel(stays, **WARD_ROLES, event="died")
+    >>> mortality = og.Estimator({"on": [1, 1], "off": [0, 0]}, compare=False).fit(deaths)
 """
 
 from importlib import import_module

@@ -18,9 +18,9 @@ def parser() -> argparse.ArgumentParser:
 
     example = commands.add_parser("example", help="write an example study into a folder")
     example.add_argument("folder", type=Path)
-    example.add_argument(
-        "--icu", action="store_true", help="the open ICU cohort, in place of simulated patients"
-    )
+    kinds = example.add_mutually_exclusive_group()
+    for kind, text in (("icu", "the open ICU cohort"), ("deaths", "simulated patients who can die")):
+        kinds.add_argument(f"--{kind}", dest="kind", action="store_const", const=kind, help=text)
     example.add_argument("--patients", type=int, help="how many; by default 2000, or all ICU stays")
 
     check = commands.add_parser("check", help="show how a study's table is read, and list its problems")
@@ -39,6 +39,7 @@ def parser() -> argparse.ArgumentParser:
         "--levels", nargs="+", action="append", default=[], help="any plan: its levels, with spaces between"
     )
     predict.add_argument("--horizon", type=int, help="the outcome after so many steps; by default after all")
+    predict.add_argument("--curve", action="store_true", help="add each event's risk after every step")
     predict.add_argument("--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95])
     predict.add_argument("--draws", type=int, default=2000)
     predict.add_argument("--decimal", choices=[".", ","])

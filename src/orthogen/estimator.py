@@ -11,15 +11,18 @@ from typing import Any
 import pandas as pd
 
 from orthogen.diagnostics.calibration import Calibration
+from orthogen.diagnostics.risk_calibration import RiskCalibration
 from orthogen.errors import InputError
+from orthogen.inference import curves
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.evidence import study_windows
 from orthogen.inference.fitted import FittedModel
 from orthogen.inference.fitting import fit_study
 from orthogen.inference.patients import asked_plan, predict_patients
-from orthogen.inference.population import At, Population
+from orthogen.inference.population import Population
 from orthogen.inference.prediction import Prediction
-from orthogen.inference.request import Request, Thresholds, choose_horizon, whole_number
+from orthogen.inference.questions import Asked, At
+from orthogen.inference.request import Request, Thresholds, choose_horizon, some_horizon, whole_number
 from orthogen.inference.standing import choose_among
 from orthogen.inference.survey import Survey
 from orthogen.learning.catalogue import (
@@ -37,7 +40,7 @@ from orthogen.plans.rules import written_plans
 from orthogen.storage.conversion import from_saved, to_saved
 from orthogen.storage.folder import read_folder, write_folder
 from orthogen.tables.design import Design
-from orthogen.tables.outcomes import choose_outcome, choose_threshold
+from orthogen.tables.outcomes import choose_threshold
 from orthogen.tables.panel import Panel
 from orthogen.tables.placement import Source
 from orthogen.tables.query import Query, Reading
@@ -218,13 +221,12 @@ class Estimator:
             [3, 3, 3]
         """
         model = self.fitted
-        asked = asked_plan(model, plan, None if horizon is None else whole_number("horizon", horizon, 1))
-        fitted = model.for_patients(asked)
+        asked = asked_plan(model, plan, some_horizon(horizon))
         draws = whole_number("draws", draws, 1)
         query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
         seed = model.request.seed if seed is None else whole_number("seed", seed, 0)
         with torch_threads(1):
-            return predict_patients(model.encoding, query, asked.name, fitted, draws, seed, force)
+            return predict_patients(model, query, asked, draws, seed, force)
 
     def average(
         self,
@@ -234,6 +236,8 @@ class Estimator:
         below: float | None = None,
         above: float | None = None,
         outcome: str | None = None,
+        or_event: bool = False,
+        horizon: int | None = None,
         among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
@@ -245,7 +249,9 @@ class Estimator:
             at: The decision time, or "all" to pool them. By default the Estimator's.
             below: Asks for P(Y < below).
             above: Asks for P(Y > above).
-            outcome: Which, if there are several.
+            outcome: Which outcome or event, if there are several.
+            or_event: With a threshold, asks for the composite: the event, or else such a value.
+            horizon: Asks for the outcome after so many of the plan's steps; by default all.
             among: "supported" leaves out those who lack support for the plan, where they are too many
                 to answer for "everyone". By default the Estimator's.
             force: Gives the estimate also where the data do not support it.
@@ -262,10 +268,10 @@ class Estimator:
             >>> round(risk.estimate, 1)
             0.1
         """
-        threshold = choose_threshold(below, above)
-        return self._population(panel, among).estimate(
-            [self._plan(plan)], self._at(at), threshold, outcome, force
+        asked = Asked(
+            self._plans(plan), self._at(at), choose_threshold(below, above), outcome, force, or_event
         )
+        return self._population(panel, among).estimate(asked, some_horizon(horizon))
 
     def effect(
         self,
@@ -276,6 +282,8 @@ class Estimator:
         below: float | None = None,
         above: float | None = None,
         outcome: str | None = None,
+        or_event: bool = False,
+        horizon: int | None = None,
         among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
@@ -296,8 +304,68 @@ class Estimator:
             True
         """
         plans = [self._plan(plan), self._plan(reference)]
-        threshold = choose_threshold(below, above)
-        return self._population(panel, among).estimate(plans, self._at(at), threshold, outcome, force)
+        asked = Asked(plans, self._at(at), choose_threshold(below, above), outcome, force, or_event)
+        return self._population(panel, among).estimate(asked, some_horizon(horizon))
+
+    def curve(
+        self,
+        plan: str,
+        at: At = None,
+        *,
+        reference: str | None = None,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        or_event: bool = False,
+        among: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+    ) -> pd.DataFrame:
+        """The `average` after each of the plan's steps. The curve of an event is its risk, and never falls.
+
+        Args:
+            plan: A fitted plan's name.
+            at: As for `average`, like all that follow. A loaded model needs `panel` for another.
+            reference: Another plan, to ask for the `effect` against it.
+
+        Returns:
+            By horizon: the `estimate`; `lower` and `upper`, its 95% interval; and `band_lower` and
+            `band_upper`, which cover all horizons at once at 95%. Its `attrs` say whom it is about.
+
+        Example:
+            >>> mortality.curve("on", reference="off").shape
+            (2, 5)
+        """
+        plans = self._plans(plan, reference)
+        asked = Asked(plans, self._at(at), choose_threshold(below, above), outcome, force, or_event)
+        return curves.curve(self._population(panel, among), asked)
+
+    def restricted_mean(
+        self,
+        plan: str,
+        at: At = None,
+        *,
+        reference: str | None = None,
+        horizon: int | None = None,
+        among: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+    ) -> Estimate:
+        """The restricted mean survival time: that spent without the event or a competing one during the plan.
+
+        Args:
+            plan: A fitted plan's name.
+            at: As for `curve`, like all that follow.
+
+        Returns:
+            In the time column's units, or in steps for dates. An event falls in the middle of its step.
+
+        Example:
+            >>> mortality.restricted_mean("on").question
+            "Mean time without died, of the 2 from hour 0, under 'on'"
+        """
+        asked = Asked(self._plans(plan, reference), self._at(at), force=force)
+        return curves.restricted_mean(self._population(panel, among), asked, some_horizon(horizon))
 
     def cdf(
         self,
@@ -323,7 +391,9 @@ class Estimator:
             >>> curve.index.name, list(curve.columns)
             ('y below', ['estimate', 'lower', 'upper'])
         """
-        return self._population(panel, among).cdf(self._plan(plan), self._at(at), outcome, force)
+        return self._population(panel, among).cdf(
+            Asked(self._plans(plan), self._at(at), None, outcome, force)
+        )
 
     def overlap(self, plan: str) -> pd.DataFrame:
         """How much data stand behind each step of a plan, from all decision times.
@@ -360,7 +430,7 @@ class Estimator:
             ["step", "feature"]
         )
 
-    def calibration(self, plan: str, outcome: str | None = None) -> Calibration:
+    def calibration(self, plan: str, outcome: str | None = None) -> Calibration | RiskCalibration:
         """Checks predictions on the patients that were used neither for fitting nor for stopping.
 
         Args:
@@ -369,18 +439,20 @@ class Estimator:
 
         Returns:
             A histogram of outcomes' ranks among their draws, the coverage of central ranges, and a verdict.
+            For an event: its Brier score, predicted and observed risks by group, and a verdict.
 
         Example:
             >>> model.calibration("on").verdict
             'pass'
         """
-        model = self.fitted
-        return model.evidence.plans[self._plan(plan)].calibration[
-            choose_outcome(model.encoding.outcomes, outcome)
-        ]
+        evidence = self.fitted.evidence.plans[self._plan(plan)]
+        checks: list[Calibration | RiskCalibration] = [*evidence.calibration, *evidence.risks]
+        return checks[self.fitted.encoding.choose(outcome)]
 
     def compare_learners(self, plan: str, outcome: str | None = None) -> pd.DataFrame:
         """The doubly robust CRPS on those patients, in the outcome's units. Lower is better.
+
+        That of an event is its Brier score.
 
         Args:
             plan: A fitted plan's name.
@@ -393,8 +465,8 @@ class Estimator:
             >>> list(model.compare_learners("on").index)
             ['orthogen', 'pi', 'ra', 'iptw', 'naive', 'linear']
         """
-        outcomes = self.fitted.encoding.outcomes
-        j = choose_outcome(outcomes, outcome)
+        outcomes = self.fitted.encoding.answers
+        j = self.fitted.encoding.choose(outcome)
         scores = self.fitted.evidence.plans[self._plan(plan)].scores[j]
         rows = [asdict(score) for score in scores.values()]
         columns = ["crps", "se", "difference_se"]
@@ -419,6 +491,9 @@ class Estimator:
     def _plan(self, name: object) -> str:
         return self.fitted.named(name)
 
+    def _plans(self, plan: object, reference: object = None) -> list[str]:
+        return [self._plan(plan)] if reference is None else [self._plan(plan), self._plan(reference)]
+
     def _at(self, at: At) -> At:
         return self._request.at if at is None else at
 
@@ -441,7 +516,7 @@ class Estimator:
         model = self.fitted
         windows = study_windows(design, model.nuisances(design, Runtime(self._device)))
         supports = {name: plan.support for name, plan in model.plans.items()}
-        return Survey(windows, model.encoding.outcomes, supports)
+        return Survey(windows, model.measures, supports)
 
 
 def load(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[Any] = ()) -> Estimator:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from orthogen.diagnostics.audit import DROPOUT_NOTE, Audit
+from orthogen.diagnostics.audit import Audit, caveat
 from orthogen.diagnostics.barriers import behind, find_barriers
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
@@ -29,6 +29,7 @@ def check_study(estimator: Estimator, panel: Panel) -> str:
     parts = [
         section("Columns. A guess is followed by the [argument] that would state it", audit.columns),
         section("Cohort", audit.cohort),
+        section("Why follow-up ended", audit.endings),
     ]
     cautions = []
     for name, plan in design.plans.items():
@@ -40,7 +41,8 @@ def check_study(estimator: Estimator, panel: Panel) -> str:
     lines = timeline(panel, design, first, decisions[first.name])
     parts.append("\n  ".join(["How the timing was read. These are one patient's own values", *lines]))
     verdict = "\n- ".join(["It can be fitted, but expect answers to be withheld:", *cautions])
-    parts.append(f"{verdict}\n{DROPOUT_NOTE}" if cautions else f"No problems found. {DROPOUT_NOTE}")
+    note = caveat(panel.roles, audit.losses)
+    parts.append((f"{verdict}\n{note}" if cautions else f"No problems found. {note}").rstrip())
     return "\n\n".join(parts)
 
 
@@ -48,7 +50,11 @@ def reaching(plan: Plan, design: Design, step: int, stage: int) -> Tensor:
     """The rows at which `stage` is due, of the patients who have followed the plan from `step`."""
     cohort = design.cohort
     origins = plan.origins(cohort) if stage == 0 else plan.followed(cohort)[:, stage - 1]
-    return cohort.ahead(origins & cohort.at(step), -stage)
+    return cohort.ahead(origins & cohort.at(step), -stage) & cohort.at_risk
+
+
+def followers_from(plan: Plan, design: Design, step: int) -> Tensor:
+    return plan.completed(design.cohort) & design.cohort.at(step)
 
 
 def at_decision(design: Design, plan: Plan, step: int) -> dict[str, object]:
@@ -64,7 +70,10 @@ def at_decision(design: Design, plan: Plan, step: int) -> dict[str, object]:
     }
     for stage, rule in rules_of(plan):
         assigned = rule(design.cohort)[reaching(plan, design, step, stage)].numpy()
-        shares = {level: np.mean(assigned == code) for code, level in enumerate(design.encoding.levels)}
+        shares = {
+            level: np.sum(assigned == code) / max(len(assigned), 1)
+            for code, level in enumerate(design.encoding.levels)
+        }
         given = ", ".join(f"{level} to {share:.1%}" for level, share in sorted(shares.items()) if share)
         entries[f"the rule of step {stage + 1} gives"] = f"{given}, of the {len(assigned)} who come to it"
     return entries
@@ -73,7 +82,7 @@ def at_decision(design: Design, plan: Plan, step: int) -> dict[str, object]:
 def foreseen(design: Design, plan: Plan, step: int) -> list[str]:
     """The reasons for withholding an answer that need no model to be seen."""
     found = []
-    followers = int(reaching(plan, design, step, plan.tau).sum())
+    followers = int(followers_from(plan, design, step).sum())
     if followers < LEAST_EFFECTIVE_PATIENTS:
         found.append(
             f"Only {followers} patients follow plan '{plan.name}', and an answer needs an effective "
@@ -95,7 +104,13 @@ def timeline(panel: Panel, design: Design, plan: Plan, origin: int) -> list[str]
     """One follower's window in words, to show how the timing was read. It holds patient data."""
     roles = panel.roles
     timing = panel.timing
-    patient = design.cohort.patient[reaching(plan, design, origin, plan.tau)][:1].numpy()
+    cohort = design.cohort
+    followers = np.flatnonzero(followers_from(plan, design, origin).numpy())
+    ends = cohort.reached(followers, plan.tau)
+    # An event shows its own timing, and a late one shows the most steps.
+    chosen = int(np.argmax(cohort.layout.step[ends] + plan.tau * cohort.has_event.numpy()[ends]))
+    patient = cohort.layout.patient[followers[chosen : chosen + 1]]
+    last = int(cohort.layout.step[ends[chosen]])
     own = design.encoding.timeline(panel.records.select(patient))
 
     def shown(name: str, step: int) -> str:
@@ -108,10 +123,16 @@ def timeline(panel: Panel, design: Design, plan: Plan, origin: int) -> list[str]
     lines = [
         f"Patient '{panel.records.ids[patient[0]]}', plan '{plan.name}', at={timing.decision_time(origin)}"
     ]
-    for step in range(origin, origin + plan.tau):
+    for step in range(origin, last):
         known = [shown(name, step) for name in history if timing.first_row + step >= roles.is_after(name)]
         lines += [
             f"known:    {', '.join(known) or 'nothing that varies'}",
             f"then:     {shown(roles.treatment, step)}",
         ]
-    return [*lines, f"outcome:  {', '.join(shown(name, origin + plan.tau) for name in roles.outcomes)}"]
+    kind = int(cohort.status[ends[chosen]] * cohort.has_event[ends[chosen]])
+    outcomes = [] if kind else [shown(name, last) for name in roles.outcomes]
+    outcomes += [
+        f"{name} = {int(kind == code)} ({roles.time} {design.encoding.time_of(name, last)})"
+        for code, name in enumerate(roles.events, 1)
+    ]
+    return [*lines, f"outcome:  {', '.join(outcomes)}"]

@@ -4,14 +4,15 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from orthogen.app.check import check_study
 from orthogen.app.examples import write_example
+from orthogen.app.findings import answerable
 from orthogen.app.report import Question, render_report
 from orthogen.app.study import Study
-from orthogen.diagnostics.audit import DROPOUT_NOTE
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator, load
 from orthogen.inference.prediction import Prediction
@@ -23,7 +24,7 @@ from orthogen.tables.outcomes import choose_outcome
 
 def example(options: Namespace) -> None:
     folder = options.folder
-    write_example(folder, options.icu, options.patients)
+    write_example(folder, options.kind, options.patients)
     print(f"Wrote study.yaml, patients.csv and new.csv. Next: orthogen check {folder / 'study.yaml'}")
 
 
@@ -41,30 +42,51 @@ def fit(options: Namespace) -> None:
     model = study.estimator.fit(study.panel)
     model.save(options.out, options.overwrite)
     for plan in model.plans:
-        for outcome in model.fitted.encoding.outcomes:
-            print(model.average(plan, outcome=outcome.name).summary)
-    print(f"{DROPOUT_NOTE}\nSaved in {options.out}. Next: orthogen report {options.out}")
+        for outcome in answerable(model, plan):
+            print(model.average(plan, outcome=outcome).summary)
+    print(f"{model.fitted.note}\nSaved in {options.out}. Next: orthogen report {options.out}".lstrip())
 
 
 def thresholds(options: Namespace, model: Estimator) -> dict[str, list[tuple[str, float]]]:
     """The risks that were asked for, by outcome."""
     outcomes = model.fitted.encoding.outcomes
     asked = [(side, value) for side in ("below", "above") for value in getattr(options, side)]
-    chosen = outcomes if options.outcome is None else [outcomes[choose_outcome(outcomes, options.outcome)]]
+    if asked and not outcomes:
+        raise InputError("--below and --above are for a measured outcome, and this study has only an event.")
+    chosen = (
+        outcomes
+        if options.outcome is None or not outcomes
+        else [outcomes[choose_outcome(outcomes, options.outcome)]]
+    )
     return {outcome.name: asked if outcome in chosen else [] for outcome in outcomes}
 
 
-def prediction_table(
+def outcome_columns(
     prediction: Prediction, risks: Mapping[str, list[tuple[str, float]]], levels: list[float]
-) -> pd.DataFrame:
-    columns = {"plan": prediction.plan, **prediction.details[["decision_time", "outcome_time"]]}
-    summaries = {"mean": prediction.mean(), "sd": prediction.sd()} | {
-        f"q{q:g}": prediction.quantile(q) for q in levels
-    }
+) -> dict[str, pd.Series]:
+    summaries = {"mean": prediction.mean(), "sd": prediction.sd()}
+    summaries |= {f"q{q:g}": prediction.quantile(q) for q in levels}
+    columns: dict[str, pd.Series] = {}
     for name in prediction.outcomes:
         columns |= {f"{name}_{key}": pd.DataFrame(values)[name] for key, values in summaries.items()}
         for side, value in risks[name]:
-            columns[f"{name}_{side}_{value:g}"] = prediction.prob(outcome=name, **{side: value})
+            question: dict[str, Any] = {"outcome": name, side: value}
+            columns[f"{name}_{side}_{value:g}"] = prediction.prob(**question)
+            for event in prediction.events[:1]:
+                columns[f"{name}_{side}_{value:g}_or_{event}"] = prediction.prob(**question, or_event=True)
+    return columns
+
+
+def prediction_table(
+    prediction: Prediction, risks: Mapping[str, list[tuple[str, float]]], levels: list[float], curve: bool
+) -> pd.DataFrame:
+    """`risks` has an entry for each measured outcome."""
+    columns = {"plan": prediction.plan, **prediction.details[["decision_time", "outcome_time"]]}
+    columns |= {f"{event}_risk": prediction.risk(event) for event in prediction.events}
+    for event in (prediction.events or [None]) if curve else ():  # type: ignore[list-item]
+        columns |= {f"{event}_risk_{h}": values for h, values in prediction.risk_curve(event).items()}
+    if risks and prediction.is_described:
+        columns |= outcome_columns(prediction, risks, levels)
     columns |= {"supported": prediction.supported, "reason": prediction.reason}
     return pd.DataFrame(columns).reset_index(allow_duplicates=True)
 
@@ -92,7 +114,9 @@ def predict(options: Namespace) -> None:
             force=options.force,
             **reading,
         )
-        tables.append(prediction_table(prediction, thresholds(options, model), options.quantiles))
+        tables.append(
+            prediction_table(prediction, thresholds(options, model), options.quantiles, options.curve)
+        )
     table = pd.concat(tables, ignore_index=True)
     text = as_csv(table, digits=10)
     if options.out is None:
@@ -101,10 +125,13 @@ def predict(options: Namespace) -> None:
         write_text(options.out, text)
     lacking = int((~table["supported"]).sum())
     fate = "given on request" if options.force else "withheld; --force gives them"
-    note = f"Quantiles show the spread of outcomes, not a confidence interval. {DROPOUT_NOTE}"
+    note = model.fitted.note
+    if model.fitted.encoding.outcomes:
+        among = " among those still at risk" if model.fitted.encoding.roles.events else ""
+        note = f"Quantiles show the spread of outcomes{among}, not a confidence interval. {note}"
     if lacking:
         note = f"{lacking} of {len(table)} predictions lack support in the data and are {fate}. {note}"
-    print(note, file=sys.stderr)
+    print(note.rstrip(), file=sys.stderr)
 
 
 def report(options: Namespace) -> None:

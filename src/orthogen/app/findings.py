@@ -12,6 +12,15 @@ MOST_CLIPPED = 0.2
 MOST_IMBALANCE = 0.2
 
 
+def answerable(model: Estimator, plan: str, at: float | None = None) -> list[str]:
+    """The events, and then the outcomes if the study records them at the plan's end."""
+    encoding = model.fitted.encoding
+    fitted = model.fitted.plans[plan]
+    end = fitted.tau + (fitted.decision if at is None else encoding.timing.step_of(at))
+    recorded = encoding.measured_steps is None or end in encoding.measured_steps
+    return encoding.roles.events + (encoding.roles.outcomes if recorded else [])
+
+
 def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, int, int]]:
     """By previous treatment: the patients at the answer's decision, and those who follow from it."""
     encoding = model.fitted.encoding
@@ -23,7 +32,8 @@ def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, i
 
 def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]:
     step = model.fitted.encoding.timing.step_of(answer.decision_time)
-    found = Standing.of(model.fitted.evidence, [plan], step, EVERYONE).doubts()
+    standing = Standing.of(model.fitted.evidence, [plan], step, EVERYONE)
+    found = standing.doubts(standing.cell)
     table = model.overlap(plan)
     treatment = model.fitted.encoding.roles.treatment
     found += [
@@ -54,7 +64,7 @@ def calibration_findings(model: Estimator, plan: str) -> list[str]:
         "fail": "are miscalibrated",
         "too few": "could not be checked: too few held-out patients follow it",
     }
-    verdicts = {y.name: model.calibration(plan, y.name).verdict for y in model.fitted.encoding.outcomes}
+    verdicts = {y.name: model.calibration(plan, y.name).verdict for y in model.fitted.encoding.answers}
     return [
         f"Predictions of {name} under plan '{plan}' {meanings[v]}."
         for name, v in verdicts.items()

@@ -12,9 +12,8 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from orthogen import plots
-from orthogen.app.findings import calibration_findings, overlap_findings, starters
-from orthogen.diagnostics.audit import DROPOUT_NOTE
-from orthogen.diagnostics.calibration import LEVELS
+from orthogen.app.findings import answerable, calibration_findings, overlap_findings, starters
+from orthogen.diagnostics.calibration import LEVELS, TAILS
 from orthogen.estimator import Estimator
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.fitted import FittedModel
@@ -52,29 +51,63 @@ def embedded(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def answers(model: Estimator, question: Question, outcome: Outcome, named: list[float]) -> list[Estimate]:
+def outcome_section(
+    model: Estimator, question: Question, outcome: Outcome, named: list[float]
+) -> dict[str, Any]:
+    fitted = model.fitted
+    events = fitted.encoding.roles.events
+    plans = [plan for plan in model.plans if outcome.name in answerable(model, plan, question.at)]
+    pairs = [(a, b) for a, b in combinations(plans, 2) if len(model.plans[a]) == len(model.plans[b])]
+    options: dict[str, Any] = {"force": question.force, "panel": question.panel, "among": question.among}
     risks = question.risks.get(outcome.name) or [("below", value) for value in named]
-    pairs = [(a, b) for a, b in combinations(model.plans, 2) if len(model.plans[a]) == len(model.plans[b])]
-    found = []
-    for threshold in [{}, *({side: value} for side, value in risks)]:
-        options: dict[str, Any] = {
-            "outcome": outcome.name,
-            "force": question.force,
-            "panel": question.panel,
-            "among": question.among,
-            **threshold,
-        }
-        found += [model.average(plan, question.at, **options) for plan in model.plans]
-        found += [model.effect(*pair, question.at, **options) for pair in pairs]
-    return found
+    thresholds: list[dict[str, Any]] = [{side: value} for side, value in risks]
+    answers: list[Estimate] = []
+    for threshold in [{}, *thresholds, *(x | {"or_event": True} for x in thresholds if events)]:
+        answers += [
+            model.average(plan, question.at, outcome=outcome.name, **options, **threshold) for plan in plans
+        ]
+        answers += [
+            model.effect(a, b, question.at, outcome=outcome.name, **options, **threshold) for a, b in pairs
+        ]
+    section = {
+        "name": outcome.name,
+        "is_event": outcome.name in events,
+        "answers": answers,
+        "cdfs": None,
+        "curves": None,
+    }
+    if outcome.kind != "binary" and len(plans) == len(model.plans):
+        section["cdfs"] = embedded(plots.cdfs(model, question.at, outcome=outcome.name, **options))
+    if plans and has_curves(fitted, question):
+        section["curves"] = embedded(
+            plots.curves(model, question.at, plans=plans, outcome=outcome.name, **options)
+        )
+    if events[:1] == [outcome.name] and has_curves(fitted, question):
+        answers += [model.restricted_mean(plan, question.at, **options) for plan in plans]
+        answers += [model.restricted_mean(a, question.at, reference=b, **options) for a, b in pairs]
+    return section
+
+
+def has_curves(model: FittedModel, question: Question) -> bool:
+    """Whether some plan has several horizons, and the model can give those from this decision."""
+    stored = model.evidence.horizons
+    if stored is None or len(stored.owners) == len(model.plans):
+        return False
+    return (
+        question.at is None
+        or question.panel is not None
+        or set(stored.slots) == {model.encoding.timing.step_of(question.at)}
+    )
 
 
 def plan_section(model: Estimator, plan: str, question: Question) -> dict[str, Any]:
-    names = [outcome.name for outcome in model.fitted.encoding.outcomes]
+    encoding = model.fitted.encoding
+    names = encoding.roles.events + encoding.roles.outcomes
     answer = model.average(plan, question.at, outcome=names[0], among=EVERYONE)
     checks = [
         {
             "outcome": name,
+            "is_event": name in encoding.roles.events,
             "result": model.calibration(plan, name),
             "figure": embedded(plots.calibration(model, plan, name)),
             "scores": model.compare_learners(plan, name).reset_index().to_dict("records"),
@@ -100,7 +133,7 @@ def described_settings(fitted: FittedModel) -> dict[str, dict[str, Any]]:
     encoder = describe(request.settings.encoder)
     kind = (
         "Bernoulli"
-        if fitted.encoding.binary
+        if fitted.encoding.binary or not fitted.encoding.outcomes
         else FAMILIAR_NAMES.get(class_name(backbone), class_name(backbone))
     )
     sections = {
@@ -122,24 +155,11 @@ def described_settings(fitted: FittedModel) -> dict[str, dict[str, Any]]:
 
 def render_report(model: Estimator, question: Question) -> str:
     fitted = model.fitted
+    measured = zip(fitted.encoding.outcomes, fitted.thresholds, strict=True)
     outcomes = [
-        {
-            "name": y.name,
-            "answers": answers(model, question, y, named),
-            "figure": y.kind != "binary"
-            and embedded(
-                plots.cdfs(
-                    model,
-                    question.at,
-                    outcome=y.name,
-                    among=question.among,
-                    force=question.force,
-                    panel=question.panel,
-                )
-            ),
-        }
-        for y, named in zip(fitted.encoding.outcomes, fitted.thresholds, strict=True)
+        outcome_section(model, question, Outcome.binary(name), []) for name in fitted.encoding.roles.events
     ]
+    outcomes += [outcome_section(model, question, y, named) for y, named in measured]
     settings = described_settings(fitted)
     source = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
@@ -151,5 +171,7 @@ def render_report(model: Estimator, question: Question) -> str:
         settings=settings,
         among_supported=(question.among or fitted.request.among) == SUPPORTED,
         levels=LEVELS,
-        dropout_note=DROPOUT_NOTE,
+        note=fitted.note,
+        tails=TAILS,
+        events=fitted.encoding.roles.events,
     )

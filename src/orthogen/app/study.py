@@ -18,9 +18,14 @@ from orthogen.readers.files import read_table
 from orthogen.tables.panel import Panel
 from orthogen.tables.placement import column
 
-REQUIRED = ("file", "id", "time", "treatment", "outcome", "after_treatment", "plans")
+REQUIRED = ("file", "id", "time", "treatment", "after_treatment", "plans")
 PANEL_KEYS = (
     *REQUIRED[1:-1],
+    "outcome",
+    "event",
+    "competing",
+    "censored",
+    "discharge",
     "covariates",
     "static",
     "categorical",
@@ -31,6 +36,9 @@ PANEL_KEYS = (
     "numeric",
     "entry",
     "outcome_kind",
+    "outcome_shape",
+    "outcome_range",
+    "point_masses",
     "final",
     "absorbing",
 )
@@ -56,6 +64,8 @@ NAME_LISTS = (
     "final",
     "absorbing",
 )
+TRUE_OR_FALSE = ("compare", "discharge")
+OPEN_ENDS = ("", "null", "~", "none")
 TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 LAYOUT_SPACES = re.compile(rb"(?m)(^|:)( |%b)+" % NO_BREAK_SPACE)
@@ -85,20 +95,30 @@ def number(value: Any) -> Any:
     return int(parsed) if (parsed := float(value)).is_integer() else parsed
 
 
+def range_ends(value: Any) -> Any:
+    if isinstance(value, list):
+        return [range_ends(item) for item in value]
+    if isinstance(value, dict):
+        return {key: range_ends(item) for key, item in value.items()}
+    return None if value.lower() in OPEN_ENDS else float(value.lower().replace(".inf", "inf"))
+
+
 def typed(key: str, value: Any) -> Any:
     """A value of the type that its key needs."""
     try:
         if key in ("seed", "horizon", "thresholds", "at", "follow_up"):
             return number(value)
-        if key == "compare":
+        if key in ("outcome_range", "point_masses"):
+            return range_ends(value)
+        if key in TRUE_OR_FALSE:
             return TRUTH[value.lower()]
     except (ValueError, KeyError, AttributeError):
         raise InputError(
-            f"'{key}' must be {'true or false' if key == 'compare' else 'a number'}, not {value!r}."
+            f"'{key}' must be {'true or false' if key in TRUE_OR_FALSE else 'a number'}, not {value!r}."
         ) from None
     if key == "final" and isinstance(value, str):
         return TRUTH.get(value.lower(), value)
-    if key == "outcome_kind" and isinstance(value, dict):
+    if key in ("outcome_kind", "outcome_shape") and isinstance(value, dict):
         return value
     if key != "plans" and not isinstance(value, str | list if key in NAME_LISTS else str):
         raise InputError(
@@ -140,6 +160,8 @@ class Study:
         problems.messages += [
             f"{path} lacks '{key}'.{hints.get(key, '')}" for key in REQUIRED if key not in options
         ]
+        if "outcome" not in options and "event" not in options:
+            problems.messages.append(f"{path} lacks 'outcome'. Give that, or an 'event'.")
         problems.raise_any()
         with problems.noted():
             estimator = Estimator(**{key: options[key] for key in ESTIMATOR_KEYS if key in options})

@@ -10,18 +10,23 @@ import torch
 from torch import Tensor
 
 from orthogen.data.histories import Histories, Shape, look_up
-from orthogen.data.layout import Layout
+from orthogen.data.layout import ABSENT, Layout
 
 UNKNOWN = -1
 
 
 class Status(IntEnum):
-    """What a row says of its patient. Only a patient at risk has a history and faces a decision."""
+    """What a row says of its patient. Only a patient at risk has a history and faces a decision.
+
+    A FREE patient is known to have had no event, and has no history at that step.
+    """
 
     AT_RISK = 0
     EVENT = 1
     COMPETING = 2
     LOST = 3
+    FREE = 4
+    DISCHARGED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +45,18 @@ class Cohort:
         treatments: The level given at the step, or UNKNOWN, int64.
         labels: The outcome that follows the previous step's treatment, (rows, D).
         observed: Whether `labels` holds a measured value. A lost patient's may, as when an outcome is
-            measured after the treatment of their last row.
-        label_steps: The steps at which the study records the outcome at all, (steps,).
+            measured after the treatment of their last row. An event counts as observed, and so does
+            having had none where the study records nothing else.
+        label_steps: The steps at which the study records the outcome at all, or its events, (steps,).
         levels: The number of treatment levels.
         binary: Whether the outcome is one 0/1 column, left unscaled.
         state: Columns in the user's units for rules to read, NaN until they are first measured.
             Models never see them.
         recorded: A user's outcomes as they were written, standardised, (rows, D), float64. Their
             `labels` have ties spread out and outliers pulled in.
+        events: How many kinds there are: 1, or 2 with a competing one. Each ends a patient's rows.
+        discharges: Whether a patient can leave care early. The label of that row then holds for good.
+        measured_steps: With events, the steps at which the study records the `labels` too, (steps,).
     """
 
     layout: Layout
@@ -62,6 +71,9 @@ class Cohort:
     binary: bool = False
     state: Mapping[str, Tensor] = field(default_factory=dict)
     recorded: Tensor | None = None
+    events: int = 0
+    discharges: bool = False
+    measured_steps: Tensor | None = None
 
     @classmethod
     def from_grids(
@@ -140,11 +152,50 @@ class Cohort:
             outcomes=self.outcomes,
             levels=self.levels,
             binary=self.binary,
+            events=self.events,
+            discharges=self.discharges,
         )
 
     @cached_property
     def at_risk(self) -> Tensor:
         return self.status == Status.AT_RISK
+
+    @cached_property
+    def has_event(self) -> Tensor:
+        """Of either kind."""
+        return (self.status == Status.EVENT) | (self.status == Status.COMPETING)
+
+    @cached_property
+    def discharged(self) -> Tensor:
+        return self.status == Status.DISCHARGED
+
+    @cached_property
+    def ended(self) -> Tensor:
+        """The rows whose outcome holds at every later step."""
+        return self.has_event | self.discharged
+
+    @cached_property
+    def known(self) -> Tensor:
+        """The rows that say whether the patient has had an event."""
+        return self.status != Status.LOST
+
+    @cached_property
+    def accounted(self) -> Tensor:
+        """The rows that a window can pass through on its way to a later outcome."""
+        return self.at_risk | (self.ended & self.observed)
+
+    @property
+    def outcome_steps(self) -> Tensor:
+        """The steps at which the study records the `labels`, (steps,)."""
+        return self.label_steps if self.measured_steps is None else self.measured_steps
+
+    @cached_property
+    def last_row(self) -> np.ndarray:
+        """For each row, that at which its patient has `ended`, or ABSENT."""
+        rows = np.flatnonzero(self.ended.numpy())
+        by_patient = np.full(len(self), ABSENT)
+        by_patient[self.layout.patient[rows]] = rows
+        return by_patient[self.layout.patient]
 
     @cached_property
     def histories(self) -> Histories:
@@ -175,6 +226,19 @@ class Cohort:
     def ahead(self, values: Tensor, steps: int) -> Tensor:
         """For each row, its patient's value so many steps on, or zero. Negative looks back."""
         return look_up(values, self.layout.ahead(steps)) if steps else values
+
+    def ended_within(self, steps: int) -> Tensor:
+        """For each row, whether its patient has `ended` by so many steps on."""
+        step = self.layout.step
+        return torch.from_numpy((self.last_row != ABSENT) & (step[self.last_row] <= step + steps))
+
+    def reached(self, rows: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        """The rows so many steps after these, or those at which the patients have `ended` before then."""
+        layout = self.layout
+        step = layout.step[rows] + steps
+        last = self.last_row[rows]
+        over = (last != ABSENT) & (layout.step[last] <= step)
+        return np.where(over, last, layout.find(layout.patient[rows], step))
 
     def at(self, step: int | np.ndarray) -> Tensor:
         """The rows at risk at one step, or at a step for each patient."""

@@ -22,13 +22,20 @@ def look_up(values: Tensor, rows: np.ndarray) -> Tensor:
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes that fix a network's parameters."""
+    """The sizes that fix a network's parameters. See `Cohort`."""
 
     covariates: int
     past_outcomes: int
     outcomes: int
     levels: int
     binary: bool
+    events: int = 0
+    discharges: bool = False
+
+    @property
+    def ends(self) -> bool:
+        """Whether a patient's course can end early without their being lost."""
+        return self.events > 0 or self.discharges
 
     @property
     def token(self) -> int:
@@ -103,9 +110,8 @@ class HistoryBatch(NamedTuple):
 
         groups = [Sequences(*map(move, group)) for group in self.groups]
         courses = None if self.courses is None else Courses(*map(move, self.courses))
-        if self.order is None:
-            return HistoryBatch(groups, None, groups[0].summary, courses)
-        return HistoryBatch(groups, move(self.order), move(self.summary), courses)
+        summary = groups[0].summary if len(groups) == 1 and self.order is None else move(self.summary)
+        return HistoryBatch(groups, None if self.order is None else move(self.order), summary, courses)
 
 
 @dataclass(frozen=True, eq=False)

@@ -179,7 +179,7 @@ def named_followers(cohort: Cohort, repertoire: Repertoire) -> dict[str, list[in
         for plan in (whole.first(stages) for stages in range(1, whole.tau + 1)):
             if len(plan.levels) == plan.tau:
                 continue
-            follows = plan.completed(cohort)
+            follows = plan.outlasted(cohort)
             followers = cohort.patients_in(follows)
             if followers >= LEAST_FOLLOWERS:
                 found[course_key(repertoire.steps_of(plan))] = [followers, int(follows.sum())]

@@ -7,6 +7,7 @@ data, in one column or in two together.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -81,6 +82,9 @@ class Barrier:
         return torch.as_tensor(np.all(met, axis=0))
 
 
+_SEARCHED: WeakKeyDictionary[Cohort, dict[object, list[Barrier]]] = WeakKeyDictionary()
+
+
 def behind(barriers: list[Barrier], stage: int, cohort: Cohort) -> Tensor:
     """The rows that any barrier of this step covers."""
     covered = torch.zeros_like(cohort.at_risk)
@@ -91,23 +95,34 @@ def behind(barriers: list[Barrier], stage: int, cohort: Cohort) -> Tensor:
 
 
 def find_barriers(plan: Plan, cohort: Cohort, encoding: Encoding) -> list[Barrier]:
-    """For each step the widest first, and then any that the remaining patients have."""
+    """Plans often share a step and the one before it, so each such pair is searched once."""
+    searched = _SEARCHED.setdefault(cohort, {})
+    found: list[Barrier] = []
+    for stage in range(plan.tau):
+        key = (stage, plan.stages[max(stage - 1, 0) : stage + 1], plan.tau, plan.starts)
+        if key not in searched:
+            searched[key] = barriers_of_step(plan, stage, cohort, encoding)
+        found += searched[key]
+    return found
+
+
+def barriers_of_step(plan: Plan, stage: int, cohort: Cohort, encoding: Encoding) -> list[Barrier]:
+    """The widest first, and then any that the remaining patients have."""
     found: list[Barrier] = []
     sides = sides_of(encoding, cohort)
-    for stage in range(plan.tau):
-        takes = plan.complies(cohort, stage)
-        rows = comparable(cohort, plan.faces(cohort, stage), takes, cohort.state[encoding.roles.treatment])
-        for _ in range(MOST_PER_STEP if rows.any() else 0):
-            search = Search(
-                columns={name: values[rows].numpy() for name, values in cohort.state.items()},
-                takers=Takers(takes[rows].numpy(), cohort.patient[rows].numpy()),
-                sides=sides,
-            )
-            candidates = list(search.singles()) or list(search.pairs())
-            if not candidates:
-                break
-            found.append(Barrier(stage, max(candidates, key=search.size)))
-            rows &= ~found[-1].covers(cohort)
+    takes = plan.complies(cohort, stage)
+    rows = comparable(cohort, plan.faces(cohort, stage), takes, cohort.state[encoding.roles.treatment])
+    for _ in range(MOST_PER_STEP if rows.any() else 0):
+        search = Search(
+            columns={name: values[rows].numpy() for name, values in cohort.state.items()},
+            takers=Takers(takes[rows].numpy(), cohort.patient[rows].numpy()),
+            sides=sides,
+        )
+        candidates = list(search.singles()) or list(search.pairs())
+        if not candidates:
+            break
+        found.append(Barrier(stage, max(candidates, key=search.size)))
+        rows &= ~found[-1].covers(cohort)
     return found
 
 

@@ -27,32 +27,35 @@ from orthogen.training.loop import train
 from orthogen.training.module import NetworkModule
 from orthogen.training.runtime import Task
 
-STAYS, ENDS, BARRED = range(3)
-"""The events at a step: it is taken and a row follows; it is taken and a label follows; it is barred."""
+STAYS, ENDS, BARRED, LEAVES = range(4)
+"""At a step: it is taken and a row follows; or a label; it is barred; it is taken and the course ends."""
 START_ROWS = 20_000
 
 
 class FollowNetwork(HistoryNetwork):
-    """At each step of a course, given that those before it were followed: each choice's three logits."""
+    """At each step of a course, given that those before it were followed: each choice's logits."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint.shape, blueprint.settings.encoder)
         self.repertoire = blueprint.repertoire
         self.choices = len(self.repertoire.choices)
+        self.kinds = 3 + self.shape.ends
         width = self.encoder.context_width
-        self.first = FixedLinear(self.shape.summary, 3 * self.choices)
-        self.later = FixedLinear(self.shape.summary + self.choices, 3 * self.choices)
+        self.first = FixedLinear(self.shape.summary, self.kinds * self.choices)
+        self.later = FixedLinear(self.shape.summary + self.choices, self.kinds * self.choices)
         self.rollout = Rollout(width, self.choices, self.shape.levels, located=0, frequencies=0)
-        self.head = ZeroLinear(width, 3 * self.choices)
+        self.head = ZeroLinear(width, self.kinds * self.choices)
 
     def view(self, context: Tensor, batch: HistoryBatch) -> Tensor:
-        """(R, steps * choices * 3)."""
+        """(R, steps * choices * kinds)."""
         assert batch.courses is not None
         taken = one_hot(batch.courses.steps[:, :-1], self.choices, context)
         states = [context]
         for step in taken.unbind(1):
             states.append(self.rollout(states[-1], context[:, :0], step)[0])
-        later = self.later(self.later_features(batch).flatten(0, 1)).view(*taken.shape[:2], 3 * self.choices)
+        later = self.later(self.later_features(batch).flatten(0, 1)).view(
+            *taken.shape[:2], self.kinds * self.choices
+        )
         linear = torch.cat([self.first(batch.summary)[:, None], later], 1)
         return (linear + self.head(torch.stack(states, 1))).flatten(1)
 
@@ -89,17 +92,31 @@ class SharedChance:
         index = rows.numpy().nonzero()[0]
         courses = self.network.repertoire.courses(cohort, index, self.plan)
         logits = views_at(self.network, cohort.histories, index, courses).cpu()
-        logits = logits.view(*courses.steps.shape, self.network.choices, 3)
+        logits = logits.view(*courses.steps.shape, self.network.choices, self.network.kinds)
         logits = logits.take_along_dim(courses.steps[..., None, None], 2)[:, :, 0].double()
         if self.event == "start":
             return logits[:, 0, [STAYS, ENDS]].amax(1).sigmoid().numpy()
         if self.event == "barrier":
             return -logsigmoid(-logits[:, list(self.barred_stages), BARRED]).sum(1).expm1().numpy()
+        if self.network.shape.ends:
+            return chance_with_endings(logits.sigmoid()).numpy()
         return (logsigmoid(logits[:, :-1, STAYS]).sum(1) + logsigmoid(logits[:, -1, ENDS])).exp().numpy()
 
 
+def chance_with_endings(chances: Tensor) -> Tensor:
+    """One over the mean ratio that a patient would have under the plan, from (R, steps, kinds).
+
+    The plain chance of following would count an early death as support for the steps after it.
+    """
+    ratio = 1 / chances[:, -1, ENDS]
+    for step in reversed(chances[:, :-1].unbind(1)):
+        taken = step[:, STAYS] + step[:, LEAVES]
+        ratio = (step[:, LEAVES] + step[:, STAYS] * ratio) / taken / taken.clamp(max=1)
+    return 1 / ratio
+
+
 class FollowBatch(NamedTuple):
-    """Some origins. `events` and whether they are `counted` are (R, steps, choices, 3)."""
+    """Some origins. `events` and whether they are `counted` are (R, steps, choices, kinds)."""
 
     histories: HistoryBatch
     events: Tensor
@@ -131,6 +148,10 @@ class Followings(Objective):
         self.events = torch.cat([step_events(self.repertoire, cohort), barred[..., None]], -1)
         decides = torch.arange(cohort.steps) < cohort.steps - 1
         asked = torch.stack([shifted(decides, 1), cohort.origin_steps(1), decides & barred.any()], -1)
+        if cohort.shape.ends:
+            leaves = self.events[..., ENDS] & cohort.ahead(cohort.ended, 1)[:, None]
+            self.events = torch.cat([self.events, leaves[..., None]], -1)
+            asked = torch.cat([asked, decides[:, None]], -1)
         self.asked = asked[cohort.step] & cohort.at_risk[:, None]
         self.rows = self.asked.any(1).numpy().nonzero()[0]
         self.size = len(self.rows)

@@ -41,7 +41,7 @@ def balance_table(windows: Windows, names: list[str]) -> Table:
     ratios = pad(windows.uncapped_ratios, (1, 0), value=1.0) * windows.origins[:, None]
     table: Table = []
     for stage in range(windows.plan.tau):
-        reached = ratios[:, stage] > 0
+        reached = (ratios[:, stage] > 0) & ~cohort.ended_within(stage)
         x = features[cohort.ahead(reached, -stage)].double()
         before = ratios[reached, stage].double()
         after = ratios[reached, stage + 1].double()

@@ -1,5 +1,7 @@
 """How each column was read, in words. What was guessed names the argument that would state it."""
 
+import math
+
 import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
@@ -7,7 +9,7 @@ from orthogen.tables.encoding import RARE, Encoding
 from orthogen.tables.features import Feature
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
-from orthogen.tables.roles import among
+from orthogen.tables.roles import Stated, among
 
 SPIKES_SHOWN = 4
 
@@ -24,6 +26,7 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
         levels.append(f"and levels that fewer than {MIN_DISCLOSED} patients have")
     parts = {roles.time: describe_time(panel), roles.treatment: [f"treatment: {', '.join(levels)}"]}
     parts |= {outcome.name: describe_outcome(outcome, panel) for outcome in encoding.outcomes}
+    parts |= {name: describe_flag(name, panel) for name in reversed(roles.flags)}
     parts |= {feature.name: describe_covariate(feature, panel) for feature in encoding.covariates}
     for name, spelling in panel.spellings.items():
         parts[name].append(guess(spelling, "date_order" if name == roles.time else "decimal", False))
@@ -45,6 +48,31 @@ def describe_time(panel: Panel) -> list[str]:
     return [f"dates in steps of {roles.step}", guess(f"counted from {start}", "entry", roles.entry)]
 
 
+def describe_flag(name: str, panel: Panel) -> list[str]:
+    roles = panel.roles
+    endings = panel.records.endings
+    words = [{roles.event: "event", roles.competing: "competing event", roles.censored: "censoring"}[name]]
+    if endings is not None and name in endings.repeated:
+        words.append("the same on all of a patient's rows, so placed in their last")
+    return [*words, f"known {'after' if roles.is_after(name) else 'before'} its row's treatment"]
+
+
+def describe_shape(outcome: Outcome, stated: Stated) -> list[str]:
+    scale = outcome.warp.kind if outcome.warp else "plain"
+    scales = {
+        "plain": "",
+        "root": " on a square-root scale",
+        "log": " on a log scale",
+        "logit": " on a logit scale",
+    }
+    ends = {"at least": outcome.lowest, "at most": outcome.highest}
+    span = " and ".join(f"{side} {end:g}" for side, end in ends.items() if math.isfinite(end))
+    return [
+        guess(outcome.shape + scales[scale], "outcome_shape", stated.shape),
+        guess(span or "unbounded", "outcome_range", stated.range),
+    ]
+
+
 def describe_outcome(outcome: Outcome, panel: Panel) -> list[str]:
     roles = panel.roles
     if outcome.kind == "binary":
@@ -52,13 +80,17 @@ def describe_outcome(outcome: Outcome, panel: Panel) -> list[str]:
     else:
         kinds = {0.0: "continuous", 1.0: "whole numbers"}
         kind = kinds.get(outcome.resolution, f"in units of {outcome.resolution:g}")
-    words = ["outcome", guess(kind, "outcome_kind", roles.stated_kind(outcome.name))]
-    if outcome.spikes:
+    stated = roles.stated(outcome.name)
+    words = ["outcome", guess(kind, "outcome_kind", stated.kind)]
+    if outcome.kind != "binary":
+        words += describe_shape(outcome, stated)
+    if outcome.spikes and outcome.kind != "binary":
         shown = " and ".join(f"{spike:g}" for spike in outcome.spikes)
         few = len(outcome.spikes) <= SPIKES_SHOWN
-        words.append(f"heaped at {shown if few else f'{len(outcome.spikes)} values'}")
+        heaps = f"heaped at {shown if few else f'{len(outcome.spikes)} values'}"
+        words.append(guess(heaps, "point_masses", stated.masses))
     timing = "final, so never history" if outcome.name in panel.timing.final else "measured over time"
-    words.append(guess(timing, "final", roles.final is not None))
+    words.append(guess(timing, "final", roles.final is not None or roles.discharge))
     if among(outcome.name, roles.absorbing):
         words.append("absorbing")
     return words

@@ -39,7 +39,7 @@ def fit_support(design: Design, windows: Windows, shared: FollowNetwork | None) 
         fit_follow_chance(windows.nuisances.problem, plan) if shared is None else SharedChance(shared, plan)
     )
     barriers = find_barriers(plan, design.cohort, design.encoding)
-    followers = design.cohort.patients_in(follows)
+    followers = design.cohort.patients_in(plan.outlasted(design.cohort))
     support = Support(network, count_followers(plan, design.cohort), followers, 0.0, barriers)
     # Those who are already known to lack support would draw the edge toward the others.
     rest = origins & (support.verdicts(windows.cohort, origins) == verdicts.SUPPORTED)
@@ -63,7 +63,7 @@ def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
     weights = torch.zeros(windows.origins.shape)
     for stage in range(1, plan.tau):
         takes = cohort.ahead(plan.complies(cohort, stage), stage)
-        barred = cohort.ahead(behind(barriers, stage, cohort), stage)
+        barred = cohort.ahead(behind(barriers, stage, cohort) & ~cohort.ended, stage)
         rest = cohort.ahead(plan.faces(cohort, stage), stage) & windows.origins & ~barred
         rest &= (cohort.by_step(rest & takes) > 0)[cohort.step]
         least = least_chance(chance[rest, stage].double().numpy(), takes[rest], cohort.patient[rest])

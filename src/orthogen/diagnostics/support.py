@@ -108,7 +108,7 @@ def by_step_and_previous(cohort: Cohort, marks: Tensor) -> Array:
 
 def count_followers(plan: Plan, cohort: Cohort) -> Array:
     """Patients at each origin by previous treatment, and those who follow from it, (2, steps, levels + 1)."""
-    groups = plan.origins(cohort), plan.completed(cohort)
+    groups = plan.origins(cohort), plan.outlasted(cohort)
     return np.stack([by_step_and_previous(cohort, rows) for rows in groups])
 
 

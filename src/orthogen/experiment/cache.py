@@ -35,7 +35,9 @@ def content_digest(cohort: Cohort) -> str:
     """Of all that a model can see of these patients."""
     parts = {part.name: getattr(cohort, part.name) for part in fields(cohort) if part.name not in UNSEEN}
     parts |= {"offsets": cohort.layout.offsets, "step": cohort.layout.step}
-    tensors = {name: torch.as_tensor(part).contiguous().clone() for name, part in parts.items()}
+    tensors = {
+        name: torch.as_tensor(part).contiguous().clone() for name, part in parts.items() if part is not None
+    }
     return hashlib.sha256(save(tensors)).hexdigest()
 
 

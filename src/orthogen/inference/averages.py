@@ -3,8 +3,9 @@
 Averages are kept by slot: one for each step as the decision, and a last one that pools them all.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,15 +14,16 @@ import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
+from orthogen.data.cohort import sums as summed
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
+from orthogen.inference.measures import Measure, influence_values
 from orthogen.learning.windows import Windows
-from orthogen.tables.outcomes import Outcome
 
-DRAWS = 32
 BAND_SIMULATIONS = 4000
 ROWS_PER_BLOCK = 40_000
+VALUES_PER_BLOCK = 20_000_000
 POOLED = -1
 
 
@@ -59,16 +61,32 @@ class Followers:
     unsupported: Array
 
     @classmethod
-    def of(cls, windows: Sequence[Windows], lacking: Sequence[Tensor], group: "Group") -> "Followers":
-        """`lacking` has, per plan, how far each origin counts as unsupported."""
-        origins = group.entries([w.origins for w in windows])
-        ratios = group.entries([w.uncapped_ratios[:, -1] for w in windows])
+    def of(
+        cls, windows: Sequence[Windows], lacking: Sequence[Tensor], group: "Group", survivors: bool = False
+    ) -> "Followers":
+        """`lacking` has, per plan, how far each origin counts as unsupported.
+
+        With `survivors`, only those count as followers who have no event and are measured.
+        """
+        mine = {p: windows[p] for p in group.plans}
+        origins = group.entries({p: w.origins for p, w in mine.items()})
+        ratios = group.entries(
+            {p: w.final_ratios * (w.described if survivors else 1) for p, w in mine.items()}
+        )
         count = group.totals(origins).clip(min=1)
-        squares = group.totals(ratios.square())
+        effective = group.effective(ratios)
+        if group.cohort.shape.ends:
+            # Followers whose course ends early say nothing of the share of patients who would go on.
+            early = group.entries(
+                {p: w.final_ratios * w.cohort.ended_within(w.plan.tau - 1) for p, w in mine.items()}
+            )
+            late = group.entries({p: w.final_ratios for p, w in mine.items()}) - early
+            going_on = (1 - group.totals(early) / count).clip(min=1e-3)
+            effective = np.minimum(effective, group.effective(late).clip(min=1) / going_on**2)
         return cls(
             patients=group.totals(origins > 0),
             followers=group.totals(ratios > 0),
-            effective=group.totals(ratios) ** 2 / np.where(squares > 0, squares, np.inf),
+            effective=effective,
             mean_ratio=group.totals(ratios) / count,
             unsupported=(group.totals(group.entries(lacking)) / count).clip(max=1),
         )
@@ -86,6 +104,7 @@ class Group:
         members: A mask of the rows that count.
         pooled: For each of the plans, the steps that the last slot pools, (steps, plans).
         bands: Whether to find the critical values of bands, which cost most and no contrast needs.
+        by_step: Whether each step has a slot. Otherwise there is only the pool.
     """
 
     cohort: Cohort
@@ -93,6 +112,7 @@ class Group:
     members: Tensor
     pooled: Tensor
     bands: bool = True
+    by_step: bool = True
 
     @classmethod
     def everyone(cls, windows: Sequence[Windows]) -> "Group":
@@ -111,21 +131,36 @@ class Group:
         return cls(cohort, plans, members, pooled)
 
     @property
+    def slot_count(self) -> int:
+        return self.cohort.steps * self.by_step + 1
+
+    @cached_property
     def slots(self) -> Tensor:
         """Of each entry."""
-        return torch.cat([self.cohort.step[self.members], torch.full((len(self.cohort),), self.cohort.steps)])
+        pool = torch.full((len(self.cohort),), self.slot_count - 1)
+        return torch.cat([self.cohort.step[self.members], pool]) if self.by_step else pool
 
-    def entries(self, by_plan: Sequence[Tensor]) -> Tensor:
+    @cached_property
+    def _pooled_rows(self) -> list[Tensor]:
+        return [(steps[self.cohort.step] & self.members).nonzero()[:, 0] for steps in self.pooled.T]
+
+    def entries(self, by_plan: Sequence[Tensor] | Mapping[int, Tensor]) -> Tensor:
         """From every plan's (rows, ...) to the group's (entries, ..., plans)."""
-        values = torch.stack([by_plan[p] for p in self.plans], -1).double()
-        in_pool = self.pooled[self.cohort.step] & self.members[:, None]
-        pool = self.cohort.by_patient(torch.einsum("r...p,rp->r...p", values, in_pool.double()))
-        return torch.cat([values[self.members], pool])
+        columns = []
+        for plan, rows in zip(self.plans, self._pooled_rows, strict=True):
+            values = by_plan[plan]
+            pool = summed(values[rows].double(), self.cohort.patient[rows], len(self.cohort))
+            columns.append(torch.cat([values[self.members].double(), pool]) if self.by_step else pool)
+        return torch.stack(columns, -1)
 
     def totals(self, entries: Tensor) -> Array:
         """Sums by slot, (slots, ..., plans)."""
-        totals = torch.zeros(self.cohort.steps + 1, *entries.shape[1:], dtype=torch.float64)
-        return totals.index_add_(0, self.slots, entries.double()).numpy()
+        return summed(entries.double(), self.slots, self.slot_count).numpy()
+
+    def effective(self, ratios: Tensor) -> Array:
+        """Kish's size of some entries, by slot."""
+        squares = self.totals(ratios.square())
+        return self.totals(ratios) ** 2 / np.where(squares > 0, squares, np.inf)
 
 
 class Sums(NamedTuple):
@@ -149,7 +184,7 @@ class Sums(NamedTuple):
 
     @classmethod
     def zeros(cls, group: Group, statistics: int) -> "Sums":
-        slots = group.cohort.steps + 1
+        slots = group.slot_count
         plans = len(group.plans)
         banded = statistics if group.bands else 1
         return cls(
@@ -172,62 +207,43 @@ class Sums(NamedTuple):
         self.across_cuts[slot] += torch.einsum("ikp,ilp->pkl", banded, banded).numpy()
 
 
-def influence_values(
-    windows: Windows, outcomes: Sequence[Outcome], j: int, cuts: Tensor, seed: int
-) -> Tensor:
-    """Eq. 71's weights applied to outcome j and to each 1{y < cut}, (rows, statistics)."""
-    cohort = windows.cohort
-    terms = windows.doubly_robust_terms()
-    draws = windows.outcomes(terms, DRAWS, torch.Generator().manual_seed(seed))
-    y = torch.as_tensor(outcomes[j].standardised_draws(draws[..., j].numpy()))
-    observed = terms.column == windows.plan.tau
-    y[observed] = recorded(windows, j)[terms.row[observed], None]
-    order = cuts.argsort()
-    counts = y.new_zeros(len(y), len(cuts) + 1)
-    counts.scatter_add_(1, torch.bucketize(y.contiguous(), cuts[order], right=True), torch.ones_like(y))
-    below = counts.cumsum(1)[:, order.argsort()] / y.shape[1]
-    statistics = torch.cat([y.mean(1, keepdim=True), below], 1)
-    values = statistics.new_zeros(cohort.rows, 1 + len(cuts))
-    return values.index_add_(0, terms.row, terms.weight[:, None] * statistics)
-
-
-def recorded(windows: Windows, j: int) -> Tensor:
-    """The standardised outcome at the end of each row's window, exactly as it was written."""
-    cohort = windows.cohort
-    values = cohort.labels if cohort.recorded is None else cohort.recorded
-    return cohort.ahead(values[:, j], windows.plan.tau).double()
-
-
-def patient_blocks(cohort: Cohort) -> Iterator[slice]:
-    starts = np.flatnonzero(np.diff(cohort.layout.offsets[:-1] // ROWS_PER_BLOCK, prepend=-1))
+def patient_blocks(cohort: Cohort, rows: int) -> Iterator[slice]:
+    starts = np.flatnonzero(np.diff(cohort.layout.offsets[:-1] // rows, prepend=-1))
     return (slice(start, stop) for start, stop in pairwise([*starts.tolist(), len(cohort)]))
 
 
 def population_averages(
     windows: Sequence[Windows],
-    outcomes: Sequence[Outcome],
-    j: int,
-    cuts: Sequence[float],
+    measures: Sequence[Measure],
+    cuts: Mapping[int, Sequence[float]],
     seed: int,
     groups: Sequence[Group],
-) -> list[Averages]:
-    """Of outcome j, by group. Sums are taken block by block, so memory does not grow with the cohort."""
-    points = torch.tensor(list(cuts), dtype=torch.float64)
+) -> list[dict[int, Averages]]:
+    """By group, those of the measures that have `cuts`.
+
+    Sums are taken block by block, so memory does not grow with the cohort.
+    """
     offsets = windows[0].cohort.layout.offsets
-    totals = [Sums.zeros(group, 1 + len(cuts)) for group in groups]
-    for number, block in enumerate(patient_blocks(windows[0].cohort)):
+    totals = [{j: Sums.zeros(group, 1 + len(points)) for j, points in cuts.items()} for group in groups]
+    width = len(windows) * sum(1 + len(points) for points in cuts.values())
+    for number, block in enumerate(
+        patient_blocks(windows[0].cohort, min(ROWS_PER_BLOCK, VALUES_PER_BLOCK // width))
+    ):
         first = windows[0].select(block)
-        parts = [replace(first, plan=w.plan) for w in windows]
-        values = [influence_values(w, outcomes, j, points, seed + number) for w in parts]
+        found = [influence_values(first.under(w.plan), measures, cuts, seed + number) for w in windows]
         rows = slice(offsets[block.start], offsets[block.stop])
-        for whole, sums in zip(groups, totals, strict=True):
+        for whole, by_measure in zip(groups, totals, strict=True):
             group = replace(whole, cohort=first.cohort, members=whole.members[rows])
-            s = group.entries(values)
-            n = group.entries([w.origins for w in parts])
             slots, order = group.slots.sort(stable=True)
-            for slot, entries in enumerate(order.split(slots.bincount().tolist())):
-                sums.add(slot, s[entries], n[entries])
-    return [averages_from(sums, points.numpy(), seed) for sums in totals]
+            for j, running in by_measure.items():
+                s = group.entries([influence[j].values for influence in found])
+                n = group.entries([influence[j].counts for influence in found])
+                for slot, entries in enumerate(order.split(slots.bincount().tolist())):
+                    running.add(slot, s[entries], n[entries])
+    return [
+        {j: averages_from(running, np.array(cuts[j], float), seed) for j, running in by_measure.items()}
+        for by_measure in totals
+    ]
 
 
 def averages_from(sums: Sums, cuts: Array, seed: int) -> Averages:
@@ -263,6 +279,6 @@ def critical_values(covariances: Array, seed: int) -> Array:
         if sd.any():
             sd = np.where(sd > 1e-9 * sd.max(), sd, np.inf)
             values, vectors = np.linalg.eigh(covariances[index] / np.outer(sd, sd))
-            errors = noise * np.sqrt(values.clip(min=0)) @ vectors.T
-            critical[index] = max(1.96, np.quantile(np.abs(errors).max(1), 0.95))
+            errors = vectors * np.sqrt(values.clip(min=0)) @ noise.T
+            critical[index] = max(1.96, np.quantile(np.abs(errors).max(0), 0.95))
     return critical

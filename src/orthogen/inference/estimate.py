@@ -6,7 +6,6 @@ from statistics import NormalDist
 
 import numpy as np
 
-from orthogen.diagnostics.audit import DROPOUT_NOTE
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.inference.averages import Averages, Followers
 
@@ -27,6 +26,7 @@ class Estimate:
         basis: The followers and effective size of each plan, in words.
         averages: Of a difference, each plan's own average over these same patients.
         reason: Why the data do not support the answer, or "" if they do.
+        note: What it means for patients whose rows end early, or "".
     """
 
     question: str
@@ -43,7 +43,7 @@ class Estimate:
     basis: str
     averages: tuple[float, ...]
     reason: str
-    note: str = DROPOUT_NOTE
+    note: str = ""
 
     @property
     def supported(self) -> bool:
@@ -75,7 +75,7 @@ class Estimate:
         return f"{self.question}: {self.text}{sides}. {grounds}"
 
     def __repr__(self) -> str:
-        return f"{self.summary} {self.note}"
+        return f"{self.summary} {self.note}".rstrip()
 
 
 def contrast(

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 from orthogen.diagnostics.atlas import Atlas
+from orthogen.diagnostics.audit import caveat
 from orthogen.diagnostics.following import FollowNetwork
 from orthogen.diagnostics.support import Support
 from orthogen.errors import InputError
 from orthogen.inference.evidence import Evidence
+from orthogen.inference.measures import Measure, measures_of
 from orthogen.inference.request import Request
 from orthogen.learning.method import Predictor
 from orthogen.learning.nuisances import Continuation, Nuisances
@@ -61,6 +63,9 @@ class AnyPlan:
     following: FollowNetwork
     steps_needed: int | None
 
+    def support(self, encoding: Encoding, plan: Plan) -> Support:
+        return self.atlas.support(self.following, plan, origins_of(encoding, plan.tau))
+
 
 @dataclass(frozen=True)
 class FittedModel:
@@ -87,6 +92,20 @@ class FittedModel:
     evidence: Evidence
     fingerprint: str
     versions: dict[str, str]
+
+    @property
+    def note(self) -> str:
+        """What its answers mean for patients whose rows end early. It may be empty."""
+        return caveat(self.encoding.roles, self.evidence.audit.losses)
+
+    @property
+    def measures(self) -> list[Measure]:
+        return measures_of(self.encoding.outcomes, self.encoding.roles.events)
+
+    @property
+    def answers_any_plan(self) -> bool:
+        """For patients."""
+        return self.any_plan is not None and next(iter(self.plans.values())).predictor.serves_all
 
     def named(self, plan: object) -> str:
         """The name of one of its plans."""
@@ -119,9 +138,7 @@ class FittedModel:
         begun = [x for x in self.plans.values() if x.predictor.plan.stages[: plan.tau] == plan.stages]
         if len(plan.levels) < plan.tau and not begun:
             raise InputError("A plan with a rule must be named in plans= when the model is fitted.")
-        support = self.any_plan.atlas.support(
-            self.any_plan.following, plan, origins_of(self.encoding, plan.tau)
-        )
+        support = self.any_plan.support(self.encoding, plan)
         if begun and all(x.support.barred_later is None for x in begun):  # nor, then, in its first steps
             support = replace(support, barred_later=None)
         return PatientPlan(predictor.under(plan), support, self.any_plan.steps_needed)

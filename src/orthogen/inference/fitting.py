@@ -1,6 +1,7 @@
 """Fits everything that a study needs, with the same routine as the benchmarks."""
 
 import platform
+from functools import partial
 from importlib.metadata import version
 
 from orthogen.diagnostics.atlas import fit_atlas
@@ -9,7 +10,10 @@ from orthogen.diagnostics.short_histories import ShortHistories
 from orthogen.diagnostics.shortfall import fit_support
 from orthogen.inference.evidence import gather_evidence, has_followers, study_windows
 from orthogen.inference.fitted import AnyPlan, FittedModel, FittedPlan
+from orthogen.inference.horizons import HorizonSurvey
+from orthogen.inference.measures import measures_of
 from orthogen.inference.request import Request
+from orthogen.inference.survey import Survey
 from orthogen.learning.method import Method
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.weights import LEARNERS
@@ -48,12 +52,11 @@ def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) 
     short_histories = ShortHistories(design, panel.records)
     atlas, following = fit_atlas(design, windows[0]) if request.settings.method.shared else (None, None)
     plans = {}
-    samplers = {}
+    compared = {}
     for (name, plan), whole in zip(design.plans.items(), windows, strict=True):
-        predictors = [
+        compared[name] = predictors = [
             method.predictor(nuisances, plan) for method in methods_to_fit(request, nuisances, plan)
         ]
-        samplers[name] = {predictor.method.name: predictor.sample for predictor in predictors}
         plans[name] = FittedPlan(
             stages=request.plans[name],
             predictor=predictors[0],
@@ -62,10 +65,15 @@ def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) 
             decision=decisions[name],
             steps_needed=short_histories.steps_needed(predictors[0]),
         )
+    encoding = design.encoding
+    supports = {name: plan.support for name, plan in plans.items()}
+    survey = Survey(windows, measures_of(encoding.outcomes, encoding.roles.events), supports)
     any_plan = None
+    by_horizon = None
     if atlas is not None and following is not None:
         any_plan = AnyPlan(atlas, following, steps_needed_by_any(short_histories, list(plans.values())))
-    supports = {name: plan.support for name, plan in plans.items()}
+        slots = dict(enumerate(decisions.values()))
+        by_horizon = HorizonSurvey.of(survey, slots, partial(any_plan.support, encoding))
     return FittedModel(
         request=request,
         encoding=design.encoding,
@@ -73,7 +81,7 @@ def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) 
         plans=plans,
         any_plan=any_plan,
         thresholds=thresholds,
-        evidence=gather_evidence(design, Audit.of(panel, design), windows, supports, samplers, thresholds),
+        evidence=gather_evidence(design, Audit.of(panel, design), survey, by_horizon, compared, thresholds),
         fingerprint=fingerprint(design.cohort),
         versions={"python": platform.python_version()} | {name: version(name) for name in REPORTED_PACKAGES},
     )

@@ -3,14 +3,16 @@
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from orthogen.data.limits import MAX_DRAWN_VALUES, MAX_PLAN_STEPS
 from orthogen.errors import InputError
-from orthogen.inference.fitted import FittedModel, PatientPlan
+from orthogen.inference.fitted import FittedModel
 from orthogen.inference.prediction import Prediction
+from orthogen.inference.risks import Risks
 from orthogen.inference.verdicts import judge_patients, require_predictable
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import is_list, resolve_plan, written_plans
-from orthogen.tables.encoding import Encoding
 from orthogen.tables.query import Query
 
 
@@ -30,23 +32,32 @@ def asked_plan(model: FittedModel, plan: Any, horizon: int | None) -> Plan:
 
 
 def predict_patients(
-    encoding: Encoding, query: Query, plan: str, fitted: PatientPlan, draws: int, seed: int, force: bool
+    model: FittedModel, query: Query, plan: Plan, draws: int, seed: int, force: bool
 ) -> Prediction:
+    encoding = model.encoding
+    fitted = model.for_patients(plan)
     patients = len(query.step)
-    if patients * draws * len(encoding.outcomes) > MAX_DRAWN_VALUES:
+    if patients * draws * max(len(encoding.outcomes), 1) > MAX_DRAWN_VALUES:
         raise InputError(
             f"{patients} patients x {draws} draws is past the limit of {MAX_DRAWN_VALUES:,} values. "
             "Use fewer draws, or predict the patients in parts."
         )
-    require_predictable(encoding, plan, fitted.tau, query.step)
+    require_predictable(encoding, plan.name, fitted.tau, query.step)
     details = judge_patients(query, encoding, fitted)
+    given = query.present if force else details["supported"].to_numpy().copy()
+    risks = None
+    if encoding.roles.events:
+        risks = Risks(encoding.roles.events, fitted.predictor, query.cohort, query.rows, given)
     return Prediction(
-        plan=plan,
+        plan=plan.name,
         details=details,
         outcomes=encoding.outcomes,
         predictor=fitted.predictor,
         view=fitted.predictor.view(query.cohort, query.rows),
-        given=query.present if force else details["supported"].to_numpy().copy(),
+        given=given & np.array([encoding.measures_at(step + plan.tau) for step in query.step]),
+        withheld=int((~given).sum()),
+        risks=risks,
         draws=draws,
         seed=seed,
+        note=model.note,
     )

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,16 +13,13 @@ from orthogen.errors import InputError
 from orthogen.inference.averages import POOLED, Averages
 from orthogen.inference.estimate import Estimate, Z, contrast
 from orthogen.inference.fitted import FittedModel
-from orthogen.inference.standing import Standing
+from orthogen.inference.horizons import Horizons, HorizonSurvey
+from orthogen.inference.questions import Asked, At, Statistic
+from orthogen.inference.standing import Cell, Standing
 from orthogen.inference.survey import Survey
 from orthogen.plans.rules import same_steps
-from orthogen.tables.outcomes import Outcome, choose_outcome
-from orthogen.tables.starts import require_start
+from orthogen.tables.starts import listed_times, require_start
 from orthogen.training.devices import torch_threads
-
-At = float | str | None
-Threshold = tuple[float, bool] | None
-"""The value and whether the question is `above`; None for the mean."""
 
 NEEDS_PANEL = "Pass the training data as panel=, or the study file as --study."
 NOT_STORED = f"A saved model does not keep this answer, which could reveal a few patients. {NEEDS_PANEL}"
@@ -28,35 +27,32 @@ DOMINATED = (
     "This mean is made up of a few patients' extreme outcomes, so it would reveal them and no interval "
     "holds. Look for errors in those values, or ask for a risk."
 )
+DESCRIBED = (
+    "decision_time",
+    "outcome_time",
+    "patients",
+    "population",
+    "followers",
+    "effective",
+    "reason",
+    "note",
+)
 
 
-@dataclass(frozen=True)
-class Statistic:
-    """What to average, and how that becomes the user's answer: offset + factor * average.
+class Found(NamedTuple):
+    """Averages that hold a statistic, and its place in them."""
 
-    Attributes:
-        cut: The standardised value to lie below; None for the mean.
-        jump: See `contrast`.
-    """
+    averages: Averages
+    place: int
 
-    cut: float | None
-    offset: float
-    factor: float
-    is_risk: bool
-    jump: float = 1.0
 
-    @classmethod
-    def of(cls, outcome: Outcome, threshold: Threshold) -> "Statistic":
-        binary = outcome.kind == "binary"
-        if threshold is None:
-            jump = 1.0 if binary or outcome.spikes else outcome.resolution / outcome.scale
-            return cls(None, outcome.mean, outcome.scale, binary, jump)
-        above = threshold[1]
-        cut = outcome.cut(*threshold)
-        if binary:
-            at_zero, at_one = (float((y < cut) != above) for y in (0, 1))
-            return cls(None, at_zero, at_one - at_zero, True)
-        return cls(cut, float(above), -1.0 if above else 1.0, True)
+class Course(NamedTuple):
+    """Some plans' numbers after each of their steps at which the study records the outcome."""
+
+    standing: Standing
+    statistic: Statistic
+    cells: dict[int, Cell]
+    found: Found
 
 
 @dataclass(frozen=True)
@@ -72,20 +68,93 @@ class Population:
     among: str
     survey: Callable[[], Survey] | None
 
-    def estimate(
-        self, plans: list[str], at: At, threshold: Threshold, outcome: str | None, force: bool
-    ) -> Estimate:
+    def estimate(self, asked: Asked, horizon: int | None = None) -> Estimate:
         """One plan's average, or the first plan's minus the second's."""
-        j = choose_outcome(self.model.encoding.outcomes, outcome)
-        standing = self._standing(plans, at)
-        statistic = Statistic.of(self.model.encoding.outcomes[j], threshold)
-        signs = self._signs(plans, standing)
-        doubts = standing.doubts() if signs.any() else []
-        if statistic.cut is None and standing.tally.dominated[j, standing.slot, signs != 0].any():
+        statistic = Statistic.of(self.model, asked)
+        standing = self._standing(asked.plans, asked.at)
+        tau = self.model.plans[asked.plans[0]].tau
+        if horizon is not None and horizon > tau:
+            raise InputError(f"horizon is {horizon}, and plan '{asked.plans[0]}' ends after step {tau}.")
+        if horizon is not None and horizon < tau:
+            course = self.course(asked, statistic)
+            if horizon not in course.cells:
+                raise self._unrecorded(statistic, standing.slot + horizon)
+            return self.point(asked, course, horizon)
+        if not statistic.is_recorded(self.model.encoding, standing.slot, tau):
+            raise self._unrecorded(statistic, standing.slot + tau)
+        cell = replace(standing.cell, of_survivors=statistic.measure.is_plain)
+        return self._answer(
+            asked, statistic, standing, cell, tau, partial(self._averages, standing, statistic)
+        )
+
+    def cdf(self, asked: Asked) -> pd.DataFrame:
+        j = self.model.encoding.choose(asked.outcome)
+        standing = self._standing(asked.plans, asked.at)
+        y = self.model.encoding.answers[j]
+        grid = [1.0] if y.kind == "binary" else y.grid
+        points = [self.estimate(asked._replace(threshold=(threshold, False))) for threshold in grid]
+        value, se = np.array([[point.estimate, point.se] for point in points]).T
+        margin = standing.tally.averages[j].critical[standing.slot, standing.columns[asked.plans[0]]] * se
+        # Sorting makes a curve monotone and never takes it further from a true CDF.
+        curves = np.sort([value, value - margin, value + margin], axis=1).clip(0, 1)
+        table = pd.DataFrame(curves.T, pd.Index(grid, name=f"{y.name} below"), ["estimate", "lower", "upper"])
+        table.attrs = {key: getattr(points[0], key) for key in DESCRIBED}
+        basis = points[0].basis if table["estimate"].notna().any() else "withheld: see .attrs['reason']"
+        return table.rename_axis(columns=basis)  # so that it is printed
+
+    def course(self, asked: Asked, statistic: Statistic) -> Course:
+        standing = self._standing(asked.plans, asked.at)
+        stored = self.model.evidence.horizons
+        if stored is None:
+            raise InputError(
+                "This model has networks for each of its plans, so it answers only at their end. "
+                "Fit it again with the default settings."
+            )
+        course = None
+        if all(stored.slots[p] == standing.slot for p in standing.places):
+            course = self._course_in(stored, standing, statistic)
+        if course is not None and (self.survey is None or is_whole(course)):
+            return course
+        if self.survey is None:
+            raise InputError(
+                "A saved model keeps curves only from its default decision, and at the thresholds named when "
+                f"it was fitted. {NEEDS_PANEL}"
+            )
+        course = self._course_in(self._horizons(self.survey, standing, statistic), standing, statistic)
+        assert course is not None
+        return course
+
+    def point(self, asked: Asked, course: Course, horizon: int) -> Estimate:
+        def find(signs: np.ndarray) -> Found | None:
+            averages, place = course.found
+            return None if np.isnan(averages.estimate[POOLED, place, signs != 0]).any() else course.found
+
+        return self._answer(asked, course.statistic, course.standing, course.cells[horizon], horizon, find)
+
+    def signs(self, plans: list[str], cell: Cell, horizon: int) -> np.ndarray:
+        signs = np.zeros(len(cell.tally.plans))
+        steps = [self.model.plans[name].stages[:horizon] for name in plans]
+        if len(plans) == 1 or not same_steps(*steps):
+            signs[[cell.columns[name] for name in plans]] = [1, -1][: len(plans)]
+        return signs
+
+    def _answer(
+        self,
+        asked: Asked,
+        statistic: Statistic,
+        standing: Standing,
+        cell: Cell,
+        horizon: int,
+        find: Callable[[np.ndarray], Found | None],
+    ) -> Estimate:
+        """`find` gives None for averages that were too private to keep."""
+        signs = self.signs(asked.plans, cell, horizon)
+        doubts = standing.doubts(cell) if signs.any() else []
+        if statistic.cut is None and cell.tally.dominated[statistic.place, cell.slot, signs != 0].any():
             doubts.append(DOMINATED)
         found = None
-        if force or not doubts:
-            found = self._averages(standing, j, statistic, signs)
+        if asked.force or not doubts:
+            found = find(signs)
             if found is None:
                 doubts.append(NOT_STORED)
 
@@ -93,21 +162,21 @@ class Population:
             if found is None:
                 return math.nan, math.nan
             value, se = contrast(
-                found[0], standing.tally.followers, standing.slot, found[1], signs, statistic.jump
+                found.averages, cell.followers, cell.slot, found.place, signs, statistic.jump
             )
             return statistic.offset * signs.sum() + statistic.factor * value, abs(statistic.factor) * se
 
         value, se = read(signs)
         is_difference = found is not None and signs.min() < 0
         sides = np.array([read(1.0 * (signs == sign))[0] for sign in (1, -1) if is_difference])
-        low, high = (1 - len(plans), 1) if statistic.is_risk else (-math.inf, math.inf)
+        low, high = (1 - len(asked.plans), 1) if statistic.is_risk else (-math.inf, math.inf)
         # The interval goes around the clipped estimate, or one that lay out of range would be a point.
         value = float(np.clip(value, low, high)) + 0.0
         lower, upper = np.clip([value - Z * se, value + Z * se], low, high).tolist()
-        decision_time, outcome_time = self._times(standing.slot, plans[0])
-        followers = standing.tally.followers
+        encoding = self.model.encoding
+        decision_time, outcome_time = statistic.times(encoding, standing.slot, horizon)
         return Estimate(
-            question=self._question(plans, j, threshold, standing.slot),
+            question=statistic.question(encoding, asked.plans, standing.slot, horizon),
             estimate=value,
             lower=lower,
             upper=upper,
@@ -116,37 +185,13 @@ class Population:
             outcome_time=outcome_time,
             patients=standing.patients,
             population=standing.population,
-            followers=int(standing.least(followers.followers)),
-            effective=standing.least(followers.effective),
-            basis=standing.basis,
+            followers=int(cell.least(cell.followers.followers)),
+            effective=cell.least(cell.followers.effective),
+            basis=cell.basis,
             averages=tuple((sides.clip(0, 1) if statistic.is_risk else sides).tolist()),
             reason=" ".join(doubts),
+            note=statistic.note(self.model, asked.plans),
         )
-
-    def cdf(self, plan: str, at: At, outcome: str | None, force: bool) -> pd.DataFrame:
-        j = choose_outcome(self.model.encoding.outcomes, outcome)
-        standing = self._standing([plan], at)
-        y = self.model.encoding.outcomes[j]
-        grid = [1.0] if y.kind == "binary" else y.grid
-        points = [self.estimate([plan], at, (threshold, False), outcome, force) for threshold in grid]
-        value, se = np.array([[point.estimate, point.se] for point in points]).T
-        margin = standing.tally.averages[j].critical[standing.slot, standing.columns[plan]] * se
-        # Sorting makes a curve monotone and never takes it further from a true CDF.
-        curves = np.sort([value, value - margin, value + margin], axis=1).clip(0, 1)
-        table = pd.DataFrame(curves.T, pd.Index(grid, name=f"{y.name} below"), ["estimate", "lower", "upper"])
-        described = (
-            "decision_time",
-            "outcome_time",
-            "patients",
-            "population",
-            "followers",
-            "effective",
-            "reason",
-            "note",
-        )
-        table.attrs = {key: getattr(points[0], key) for key in described}
-        basis = standing.basis if table["estimate"].notna().any() else "withheld: see .attrs['reason']"
-        return table.rename_axis(columns=basis)  # so that it is printed
 
     def _standing(self, plans: list[str], at: At) -> Standing:
         fitted = [self.model.plans[name] for name in plans]
@@ -163,23 +208,13 @@ class Population:
             require_start(encoding, name, plan.tau, step, starts)
         return Standing.of(self.model.evidence, plans, step, self.among)
 
-    def _signs(self, plans: list[str], standing: Standing) -> np.ndarray:
-        signs = np.zeros(len(standing.tally.plans))
-        steps = [self.model.plans[name].stages for name in plans]
-        if len(plans) == 1 or not same_steps(*steps):
-            signs[[standing.columns[name] for name in plans]] = [1, -1][: len(plans)]
-        return signs
-
-    def _averages(
-        self, standing: Standing, j: int, statistic: Statistic, signs: np.ndarray
-    ) -> tuple[Averages, int] | None:
-        """Averages that hold the statistic, and its place in them. None if they were too private to keep."""
-        stored = standing.tally.averages[j]
+    def _averages(self, standing: Standing, statistic: Statistic, signs: np.ndarray) -> Found | None:
+        stored = standing.tally.averages[statistic.place]
         place = 0 if statistic.cut is None else stored.statistic(statistic.cut)
         if not signs.any():
-            return stored, 0
+            return Found(stored, 0)
         if place is not None and not np.isnan(stored.estimate[standing.slot, place, signs != 0]).any():
-            return stored, place
+            return Found(stored, place)
         if self.survey is None:
             if place is not None:
                 return None
@@ -191,23 +226,53 @@ class Population:
         with torch_threads(1):
             survey = self.survey()
             group = survey.supported(standing.tally.plans) if standing.restricted else survey.everyone
-            return survey.averages(j, cuts, [group])[0], len(cuts)
+            return Found(survey.averages({statistic.place: cuts}, [group])[0][statistic.place], len(cuts))
 
-    def _times(self, slot: int, plan: str) -> tuple[float | None, float | None]:
-        if slot == POOLED:
-            return None, None
-        timing = self.model.encoding.timing
-        return timing.decision_time(slot), timing.outcome_time(slot, self.model.plans[plan].tau)
+    def _horizons(self, patients: Callable[[], Survey], standing: Standing, statistic: Statistic) -> Horizons:
+        """Of just these plans, from the training patients."""
+        assert self.model.any_plan is not None
+        cuts: dict[int, list[float]] = {j: [] for j in range(len(self.model.measures))}
+        if statistic.cut is not None:
+            cuts[statistic.place] = [statistic.cut]
+        with torch_threads(1):
+            survey = patients()
+            support_of = partial(self.model.any_plan.support, self.model.encoding)
+            by_horizon = HorizonSurvey.of(survey, dict.fromkeys(standing.places, standing.slot), support_of)
+            narrowed = [survey.supported(standing.tally.plans)] if standing.restricted else []
+            return by_horizon.horizons(cuts, narrowed, private=False)
 
-    def _question(self, plans: list[str], j: int, threshold: Threshold, slot: int) -> str:
+    def _course_in(self, horizons: Horizons, standing: Standing, statistic: Statistic) -> Course | None:
+        """None if they lack its threshold."""
+        tally = horizons.tally(standing.places if standing.restricted else None)
+        averages = tally.averages[statistic.place]
+        place = 0 if statistic.cut is None else averages.statistic(statistic.cut)
+        if place is None:
+            return None
+        columns = {
+            name: horizons.columns(tally, p)
+            for name, p in zip(standing.columns, standing.places, strict=True)
+        }
+        cells = {
+            horizon: Cell(
+                tally, POOLED, {name: x[horizon] for name, x in columns.items()}, statistic.measure.is_plain
+            )
+            for horizon in next(iter(columns.values()))
+            if statistic.is_recorded(self.model.encoding, standing.slot, horizon)
+        }
+        return Course(standing, statistic, cells, Found(averages, place))
+
+    def _unrecorded(self, statistic: Statistic, step: int) -> InputError:
         encoding = self.model.encoding
-        name = encoding.outcomes[j].name
-        clock = encoding.roles.time
-        subject = f"Risk of {name}" if encoding.binary else f"Mean {name}"
-        if threshold is not None:
-            subject = f"Risk of {name} {'>' if threshold[1] else '<'} {threshold[0]:g}"
-        under = " minus ".join(f"'{plan}'" for plan in plans)
-        start, end = self._times(slot, plans[0])
-        if start is None:
-            return f"{subject} under {under}, over all decision times"
-        return f"{subject} at {clock} {end} under {under} from {clock} {start}"
+        name = statistic.measure.outcome.name
+        steps = encoding.measured_steps or encoding.label_steps
+        times = listed_times(encoding, [step - encoding.roles.is_after(name) for step in steps])
+        return InputError(
+            f"The study does not record '{name}' at {encoding.roles.time} {encoding.time_of(name, step)}, "
+            f"only at {times}. Choose a horizon or a decision that ends then."
+        )
+
+
+def is_whole(course: Course) -> bool:
+    """Whether none of its averages was too private to keep."""
+    columns = [column for cell in course.cells.values() for column in cell.columns.values()]
+    return not np.isnan(course.found.averages.estimate[POOLED, course.found.place, columns]).any()

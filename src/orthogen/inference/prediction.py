@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtr
 from torch import Tensor
 
 from orthogen.data.scaling import Array
-from orthogen.diagnostics.audit import DROPOUT_NOTE
 from orthogen.errors import InputError
+from orthogen.inference.risks import Risks
 from orthogen.learning.method import Predictor
 from orthogen.tables.outcomes import Outcome, choose_outcome, choose_threshold
 from orthogen.training.devices import torch_threads
@@ -27,19 +28,22 @@ class Prediction:
     The spread of the samples is the spread of outcomes among patients with this history. It is not
     a confidence interval, and a single patient's prediction has none.
 
+    With events, measured outcomes are described among those still at risk. With no measured outcome,
+    the samples say whether the event has happened.
+
     Attributes:
         plan: The plan's name.
         ids: The patients, in the order of `samples`.
         details: Per patient: `decision_time`, `outcome_time`, `supported`, `follow_chance`, and a
             `reason` if the data do not support the plan for them.
-        note: What the numbers mean for patients who drop out.
+        note: What the numbers mean for patients whose rows end early, or "".
+        outcomes: The names of what the samples hold.
+        events: The names of the event and of any competing one.
 
     Example:
         >>> prediction.details[["decision_time", "outcome_time"]].values.tolist()
         [[2, 4], [2, 4], [2, 4]]
     """
-
-    note = DROPOUT_NOTE
 
     def __init__(
         self,
@@ -49,9 +53,20 @@ class Prediction:
         predictor: Predictor,
         view: Tensor,
         given: np.ndarray,
+        withheld: int,
+        risks: Risks | None,
         draws: int,
         seed: int,
+        note: str,
     ) -> None:
+        self.note = note
+        self.events = [] if risks is None else risks.events
+        self._risks = risks
+        self._withheld = withheld
+        self._is_event = not outcomes
+        if risks is not None and self._is_event:
+            outcomes = [Outcome.binary(risks.events[0])]
+            given = risks.given
         self.plan = plan
         self.details = details
         self.ids = details.index
@@ -86,6 +101,7 @@ class Prediction:
     @cached_property
     def samples(self) -> Array:
         """Draws in the outcome's units, (patients, draws, outcomes)."""
+        self._require_recorded()
         samples = np.full((len(self.ids), self.draws, len(self.outcomes)), np.nan)
         for patients in self._blocks(self.draws):
             standard = self._draw(patients, self.draws, "samples")
@@ -94,7 +110,7 @@ class Prediction:
         return samples
 
     def mean(self) -> Any:
-        """The expected outcome. A binary outcome's is exact.
+        """The expected outcome. That of a lone binary outcome or event is exact.
 
         Returns:
             A Series by patient, or a DataFrame for several outcomes.
@@ -103,7 +119,7 @@ class Prediction:
             >>> bool((prediction.mean() > model.predict(new, "off").mean()).all())
             True
         """
-        if self._outcomes[0].kind == "binary":
+        if self._is_exact:
             return self.prob(above=0).rename(self.outcomes[0])
         return self._by_outcome(self.samples.mean(1))
 
@@ -129,7 +145,7 @@ class Prediction:
             >>> prediction.monte_carlo_error().round(1).tolist()
             [0.2, 0.2, 0.2]
         """
-        return self.sd() * (self._outcomes[0].kind != "binary") / np.sqrt(self.draws)
+        return self.sd() * (not self._is_exact) / np.sqrt(self.draws)
 
     def quantile(self, q: float | Sequence[float]) -> Any:
         """The values that so great a share of outcomes do not exceed.
@@ -154,7 +170,12 @@ class Prediction:
         return pd.DataFrame(values.transpose(1, 2, 0).reshape(len(self.ids), -1), self.ids, columns)
 
     def prob(
-        self, *, below: float | None = None, above: float | None = None, outcome: str | None = None
+        self,
+        *,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        or_event: bool = False,
     ) -> pd.Series:
         """The risk that the outcome lies strictly beyond a threshold. It does not depend on `draws`.
 
@@ -162,6 +183,7 @@ class Prediction:
             below: Asks for P(Y < below).
             above: Asks for P(Y > above).
             outcome: Which, if there are several.
+            or_event: Asks for the composite: the event, or else being at risk with such a value.
 
         Returns:
             The risk, by patient.
@@ -175,8 +197,102 @@ class Prediction:
         if chosen is None:
             raise InputError("prob needs below= or above=.")
         threshold, is_above = chosen
+        self._require_recorded()
+        risk = self._below(j, self._outcomes[j].network_cut(threshold, is_above))
+        risk = 1 - risk if is_above else risk
+        question = f"{self.outcomes[j]} {'>' if is_above else '<'} {threshold:g}"
+        if not or_event:
+            return pd.Series(risk, self.ids, name=f"P({question}{' | still at risk' * self._of_survivors})")
+        if not self._of_survivors:
+            raise InputError("or_event needs a study with both an event and a measured outcome.")
+        events = self._events().by(self._events().steps)
+        composite = events[:, 0] + (1 - events.sum(1)) * risk
+        return pd.Series(composite, self.ids, name=f"P({question} or {self.events[0]})")
+
+    def risk(self, outcome: str | None = None) -> pd.Series:
+        """The risk of the event by the plan's end. It does not depend on `draws`.
+
+        Args:
+            outcome: The competing event's name, for the risk of that.
+
+        Returns:
+            The risk, by patient.
+
+        Example:
+            >>> mortality.predict(new, "on").risk().name
+            'Risk of died'
+        """
+        risks = self._events()
+        kind = risks.place(outcome)
+        return pd.Series(
+            risks.by(risks.steps)[:, kind], self.ids, name=f"Risk of {self.events[kind]}", copy=True
+        )
+
+    def risk_curve(self, outcome: str | None = None) -> pd.DataFrame:
+        """The `risk` after each of the plan's steps. It never falls.
+
+        Args:
+            outcome: As for `risk`.
+
+        Returns:
+            By patient and horizon. One who is withheld at the plan's end is withheld throughout.
+
+        Example:
+            >>> list(mortality.predict(new, "on").risk_curve().columns)
+            [1, 2]
+        """
+        risks = self._events()
+        kind = risks.place(outcome)
+        horizons = range(1, risks.steps + 1)
+        table = pd.DataFrame({horizon: risks.by(horizon)[:, kind] for horizon in horizons}, self.ids)
+        return table.rename_axis(columns="horizon")
+
+    def __repr__(self) -> str:
+        def span(times: pd.Series) -> str:
+            return f"{times.min()}" if times.nunique() == 1 else f"{times.min()} to {times.max()}"
+
+        subject = ", ".join(self.outcomes)
+        if self.events:
+            among = f"{subject} among those still at risk, and of " * self._of_survivors
+            subject = f"{among}the risk of {' and of '.join(self.events)},"
+        caveat = f" ({self._withheld} withheld: see .reason)" if self._withheld else ""
+        return (
+            f"Prediction of {subject} at {span(self.outcome_time)} under plan '{self.plan}' "
+            f"from {span(self.decision_time)}, for {len(self.ids)} patients"
+            f"{caveat}. {self.note}"
+        ).rstrip()
+
+    @property
+    def is_described(self) -> bool:
+        """False if the study does not record the measured outcomes at the plan's end, but only its events."""
+        return bool(self._given.any()) or self._withheld == len(self.ids)
+
+    @property
+    def _of_survivors(self) -> bool:
+        return bool(self.events) and not self._is_event
+
+    @property
+    def _is_exact(self) -> bool:
+        return [outcome.kind for outcome in self._outcomes] == ["binary"]
+
+    def _events(self) -> Risks:
+        if self._risks is None:
+            raise InputError("This study has no event. Name one as Panel(event=), or use prob or mean.")
+        return self._risks
+
+    def _require_recorded(self) -> None:
+        if not self.is_described:
+            raise InputError(
+                f"The study does not record {', '.join(self.outcomes)} when this plan ends, so it has only "
+                "risk(). Choose a horizon or a decision that ends when it does."
+            )
+
+    def _below(self, j: int, cut: float) -> Array:
+        """P(Y < cut), for a cut on the networks' scale."""
+        if self._is_event:
+            happens = self.risk().to_numpy()
+            return (cut > 0) * (1 - happens) + (cut > 1) * happens
         risk = np.full(len(self.ids), np.nan)
-        cut = self._outcomes[j].network_cut(threshold, is_above)
         view = self._view[self._given]
         exact = self._predictor.below(view, torch.full((len(view), 1), cut).clamp(-1e6, 1e6))
         if exact is not None:
@@ -184,20 +300,7 @@ class Prediction:
         else:
             for patients in self._blocks(RISK_DRAWS):
                 risk[patients] = (self._draw(patients, RISK_DRAWS, "risk")[..., j] < cut).mean(1)
-        name = f"P({self.outcomes[j]} {'>' if is_above else '<'} {threshold:g})"
-        return pd.Series(1 - risk if is_above else risk, self.ids, name=name)
-
-    def __repr__(self) -> str:
-        def span(times: pd.Series) -> str:
-            return f"{times.min()}" if times.nunique() == 1 else f"{times.min()} to {times.max()}"
-
-        withheld = int((~self._given).sum())
-        caveat = f" ({withheld} withheld: see .reason)" if withheld else ""
-        return (
-            f"Prediction of {', '.join(self.outcomes)} at {span(self.outcome_time)} under plan '{self.plan}' "
-            f"from {span(self.decision_time)}, for {len(self.ids)} patients"
-            f"{caveat}. {self.note}"
-        )
+        return risk
 
     def _by_outcome(self, values: Array) -> Any:
         table = pd.DataFrame(values, self.ids, self.outcomes)
@@ -214,6 +317,8 @@ class Prediction:
             np.random.default_rng(derive_seed(self._seed, purpose, str(i))) for i in self.ids[patients]
         )
         noise = np.stack([rng.standard_normal((draws, len(self.outcomes)), np.float32) for rng in streams])
+        if self._is_event:
+            return 1.0 * (ndtr(noise) < self.risk().to_numpy()[patients, None, None])
         generator = torch.Generator().manual_seed(derive_seed(self._seed, purpose))
         with torch_threads(1):
             return self._predictor.draw(self._view[patients], torch.as_tensor(noise), generator).numpy()

@@ -31,6 +31,10 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def some_horizon(horizon: object) -> int | None:
+    return None if horizon is None else whole_number("horizon", horizon, 1)
+
+
 def choose_horizon(horizon: object, plans: Mapping[str, Sequence[str]], settings: Settings) -> int:
     steps = whole_number("horizon", horizon, max(map(len, plans.values())))
     if steps > MAX_PLAN_STEPS:
@@ -63,6 +67,8 @@ class Request:
             self.named_thresholds(design.encoding)
         with problems.noted():
             self.decisions(design)
+        with problems.noted():
+            self.method.require_suited(design.cohort.shape, self.settings)
         cohort = design.cohort
         if self.horizon and not cohort.origins(self.horizon).any():
             problems.messages.append(
@@ -91,6 +97,8 @@ class Request:
         named: list[list[float]] = [[] for _ in encoding.outcomes]
         given = self.thresholds
         by_name = given if isinstance(given, Mapping) else {y.name: given for y in encoding.outcomes}
+        if not encoding.outcomes and (len(given) if isinstance(given, Mapping) else np.size(given)):
+            raise InputError("thresholds are for a measured outcome, and this study has only an event.")
         for name, values in by_name.items():
             with problems.noted():
                 listed = np.atleast_1d(values).tolist()

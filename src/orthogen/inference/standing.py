@@ -8,6 +8,7 @@ from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
 from orthogen.errors import InputError
+from orthogen.inference.averages import Followers
 from orthogen.inference.evidence import Evidence
 from orthogen.inference.survey import Tally
 
@@ -22,8 +23,44 @@ def choose_among(among: object) -> str:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """Where the numbers of one answer stand.
+
+    Attributes:
+        columns: Each plan's place in the tally.
+        of_survivors: Whether they rest on the followers who have no event.
+    """
+
+    tally: Tally
+    slot: int
+    columns: dict[str, int]
+    of_survivors: bool = False
+
+    @property
+    def followers(self) -> Followers:
+        return (self.of_survivors and self.tally.survivors) or self.tally.followers
+
+    def least(self, counts: np.ndarray) -> float:
+        """Over the plans, of an array of `Followers`."""
+        return float(counts[self.slot, list(self.columns.values())].min())
+
+    @property
+    def basis(self) -> str:
+        followers = self.followers
+        return "; ".join(
+            f"'{name}' has {followers.followers[self.slot, p]:.0f} {self.noun}, "
+            f"effective size {followers.effective[self.slot, p]:.0f}"
+            for name, p in self.columns.items()
+        )
+
+    @property
+    def noun(self) -> str:
+        return "followers still at risk" if self.of_survivors and self.tally.survivors else "followers"
+
+
+@dataclass(frozen=True)
 class Standing:
-    """One or two plans at one decision.
+    """One or two whole plans at one decision.
 
     Attributes:
         tally: Of the patients that the answer is about.
@@ -50,13 +87,14 @@ class Standing:
     def restricted(self) -> bool:
         return self.tally is not self.evidence.everyone
 
-    def least(self, counts: np.ndarray) -> float:
-        """Over the plans, of an array of `Followers`."""
-        return float(counts[self.slot, list(self.columns.values())].min())
+    @property
+    def cell(self) -> Cell:
+        """At the plans' end."""
+        return Cell(self.tally, self.slot, self.columns)
 
     @property
     def patients(self) -> int:
-        return int(self.least(self.tally.followers.patients))
+        return int(self.cell.least(self.tally.followers.patients))
 
     @property
     def population(self) -> str:
@@ -65,35 +103,26 @@ class Standing:
         everyone = self.evidence.everyone.followers
         lacking = [
             name
-            for name, p in zip(self.columns, self._places, strict=True)
+            for name, p in zip(self.columns, self.places, strict=True)
             if everyone.unsupported[self.slot, p] > MOST_UNSUPPORTED
         ]
         left_out = "; ".join(f"under '{name}', {self._kinds(name)}" for name in lacking)
-        total = everyone.patients[self.slot, self._places[0]]
+        total = everyone.patients[self.slot, self.places[0]]
         return f"the {self.patients} supported patients of {total:.0f} (left out: {left_out})"
 
-    @property
-    def basis(self) -> str:
-        followers = self.tally.followers
-        return "; ".join(
-            f"'{name}' has {followers.followers[self.slot, p]:.0f} followers, "
-            f"effective size {followers.effective[self.slot, p]:.0f}"
-            for name, p in self.columns.items()
-        )
-
-    def doubts(self) -> list[str]:
-        """Why the data cannot support the answer; none if they can."""
-        followers = self.tally.followers
+    def doubts(self, cell: Cell) -> list[str]:
+        """Why the data cannot support the answer in this cell; none if they can."""
+        followers = cell.followers
         found = []
-        for name, p in self.columns.items():
-            effective = followers.effective[self.slot, p]
-            unsupported = followers.unsupported[self.slot, p]
+        for name, p in cell.columns.items():
+            effective = followers.effective[cell.slot, p]
+            unsupported = followers.unsupported[cell.slot, p]
             if effective < LEAST_EFFECTIVE_PATIENTS:
                 found.append(
-                    f"Plan '{name}' has {followers.followers[self.slot, p]:.0f} followers and an effective "
+                    f"Plan '{name}' has {followers.followers[cell.slot, p]:.0f} {cell.noun} and an effective "
                     f"sample size of {effective:.1f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
                 )
-            if unsupported > MOST_UNSUPPORTED and followers.followers[self.slot, p] > 0:
+            if unsupported > MOST_UNSUPPORTED and followers.followers[cell.slot, p] > 0:
                 found.append(
                     f"For {unsupported:.1%} of these patients, hardly anyone like them follows plan "
                     f"'{name}'. They are among {self._kinds(name)}. {self._way_out(name)}"
@@ -101,7 +130,8 @@ class Standing:
         return found
 
     @property
-    def _places(self) -> list[int]:
+    def places(self) -> list[int]:
+        """Of the plans, among the study's."""
         return [self.tally.plans[p] for p in self.columns.values()]
 
     def _kinds(self, plan: str) -> str:
@@ -117,7 +147,7 @@ class Standing:
         if not self.evidence.plans[plan].unsupported:
             return "This model is of an older format; fit it again to ask about the others."
         narrower = Standing.of(self.evidence, list(self.columns), self.slot, SUPPORTED)
-        enough = narrower.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE_PATIENTS
+        enough = narrower.cell.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE_PATIENTS
         if narrower.restricted and not self.restricted and enough:
             return (
                 f'Ask about the {narrower.patients} others with among="supported", '

@@ -14,12 +14,14 @@ from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.shortfall import Shortfall
 from orthogen.diagnostics.support import Support
-from orthogen.inference.averages import POOLED, Averages, Followers, Group, population_averages, recorded
+from orthogen.inference.averages import POOLED, Averages, Followers, Group, population_averages
+from orthogen.inference.measures import Measure, recorded
 from orthogen.learning.windows import Windows
-from orthogen.tables.outcomes import Outcome
 from orthogen.training.seeds import derive_seed
 
 DOMINANT = 0.9  # of a mean's variance
+Cuts = Mapping[int, Sequence[float]]
+"""By the measure's place."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,17 @@ class Tally:
     """The averages of one `Group`. Those that could reveal a patient are NaN.
 
     Attributes:
-        plans: Places among the study's plans.
-        averages: One per outcome.
-        dominated: Whether a few patients' extreme outcomes make up the mean, (outcomes, slots, plans).
+        plans: Places among the survey's plans.
+        averages: One per measure.
+        dominated: Whether a few patients' extreme outcomes make up the mean, (measures, slots, plans).
+        survivors: With events and measured outcomes, the followers who have those and no event.
     """
 
     plans: list[int]
     followers: Followers
     averages: list[Averages]
     dominated: Array
+    survivors: Followers | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Survey:
     """The training patients under every plan. It holds their rows, so it is never saved."""
 
     windows: list[Windows]
-    outcomes: Sequence[Outcome]
+    measures: Sequence[Measure]
     supports: Mapping[str, Support]
 
     @property
@@ -55,6 +59,10 @@ class Survey:
         return [Shortfall.of(w, self.supports[w.plan.name]) for w in self.windows]
 
     @cached_property
+    def lacking(self) -> list[Tensor]:
+        return [short.lacking for short in self.shortfalls]
+
+    @cached_property
     def everyone(self) -> Group:
         return Group.everyone(self.windows)
 
@@ -64,7 +72,17 @@ class Survey:
 
     @cached_property
     def follows(self) -> list[Tensor]:
-        return [w.followed[:, -1] for w in self.windows]
+        return [w.final_ratios > 0 for w in self.windows]
+
+    @cached_property
+    def narrowed(self) -> list[Group]:
+        """A group for each plan and each comparable pair that leaves someone out."""
+        places = range(len(self.windows))
+        pairs = [
+            (p, q) for p, q in combinations(places, 2) if self.windows[p].plan.tau == self.windows[q].plan.tau
+        ]
+        choices = [*((p,) for p in places), *pairs]
+        return [self.supported(plans) for plans in choices if any(self.excluded[p].any() for p in plans)]
 
     def supported(self, plans: Sequence[int]) -> Group:
         members = ~torch.stack([self.excluded[p] for p in plans]).any(0)
@@ -75,68 +93,85 @@ class Survey:
         in_pool = self.cohort.patients_in(rows & self.everyone.pooled[self.cohort.step, plan])
         return np.append(self.cohort.by_step(rows).double().numpy(), in_pool)
 
-    def averages(self, outcome: int, cuts: Sequence[float], groups: Sequence[Group]) -> list[Averages]:
+    def averages(self, cuts: Cuts, groups: Sequence[Group]) -> list[dict[int, Averages]]:
         seed = derive_seed(self.windows[0].nuisances.problem.seed, "population") >> 1
-        return population_averages(self.windows, self.outcomes, outcome, cuts, seed, groups)
+        return population_averages(self.windows, self.measures, cuts, seed, groups)
 
-    def tallies(self, cuts: Sequence[Sequence[float]]) -> list[Tally]:
-        """That of everyone, and then one for each plan and each comparable pair that leaves someone out."""
-        places = range(len(self.windows))
-        pairs = [
-            (p, q) for p, q in combinations(places, 2) if self.windows[p].plan.tau == self.windows[q].plan.tau
-        ]
-        choices = [*((p,) for p in places), *pairs]
-        groups = [self.everyone]
-        groups += [self.supported(plans) for plans in choices if any(self.excluded[p].any() for p in plans)]
-        by_outcome = [self.averages(j, points, groups) for j, points in enumerate(cuts)]
-        return [
-            self._tally(group, [averages[g] for averages in by_outcome]) for g, group in enumerate(groups)
-        ]
+    def tallies(self, cuts: Cuts, groups: Sequence[Group], private: bool = True) -> list[Tally]:
+        """`cuts` has every measure. Tallies that are not `private` must never be saved."""
+        tallies = [self._tally(*pair) for pair in zip(groups, self.averages(cuts, groups), strict=True)]
+        return [self._private(*pair) for pair in zip(groups, tallies, strict=True)] if private else tallies
 
-    def _tally(self, group: Group, averages: list[Averages]) -> Tally:
-        followers = Followers.of(self.windows, [short.lacking for short in self.shortfalls], group)
+    def _tally(self, group: Group, averages: dict[int, Averages]) -> Tally:
+        has_survivors = self.cohort.events and self.cohort.outcomes
+        return Tally(
+            plans=group.plans,
+            followers=Followers.of(self.windows, self.lacking, group),
+            averages=list(averages.values()),
+            dominated=np.stack([self._dominated(group, self.measures[j], x) for j, x in averages.items()]),
+            survivors=Followers.of(self.windows, self.lacking, group, True) if has_survivors else None,
+        )
+
+    def _private(self, group: Group, tally: Tally) -> Tally:
+        few = self._few(group, tally.followers, self.follows)
+        few_measured = few
+        if tally.survivors is not None:
+            measured = [follows & w.described for follows, w in zip(self.follows, self.windows, strict=True)]
+            few_measured = few | self._few(group, tally.survivors, measured)
+        kept = [
+            without(found, few if measure.column is None else few_measured, extreme)
+            for measure, found, extreme in zip(self.measures, tally.averages, tally.dominated, strict=True)
+        ]
+        return replace(tally, averages=kept)
+
+    def _few(self, group: Group, followers: Followers, follows: list[Tensor]) -> np.ndarray:
+        """Where an average rests on so few that it could reveal them, (slots, plans)."""
         few = (followers.patients < MIN_DISCLOSED) | (
             (followers.followers > 0) & (followers.effective < MIN_DISCLOSED)
         )
         for column, plan in enumerate(group.plans):
-            for rows in self._singled_out(group, plan):
-                few[:, column] |= revealing(self.cohort, rows, group.pooled[:, column])
-        dominated = np.stack([self._dominated(group, j, found) for j, found in enumerate(averages)])
-        kept = [without(found, few, extreme) for found, extreme in zip(averages, dominated, strict=True)]
-        return Tally(group.plans, followers, kept, dominated)
+            for rows in self._singled_out(group, plan, follows):
+                few[:, column] |= revealing(self.cohort, rows, group.pooled[:, column])[-group.slot_count :]
+        return few
 
-    def _singled_out(self, group: Group, plan: int) -> Iterator[Tensor]:
+    def _singled_out(self, group: Group, plan: int, follows: list[Tensor]) -> Iterator[Tensor]:
         """The origins whose outcomes alone are in a plan's average, or in its difference from another."""
         origins = self.windows[plan].origins
-        follows = self.follows[plan]
-        yield follows & group.members
+        yield follows[plan] & group.members
         for earlier in range(plan):
             if self.windows[earlier].plan.tau == self.windows[plan].plan.tau:
-                yield (follows ^ self.follows[earlier]) & group.members
-        if group is not self.everyone:
-            for wider in (self.everyone.members, *(~self.excluded[p] for p in group.plans)):
-                yield origins & wider & ~group.members
+                yield (follows[plan] ^ follows[earlier]) & group.members
+        if not group.members.all():
+            yield origins & ~group.members
+            for p in group.plans:
+                yield origins & ~self.excluded[p] & ~group.members
 
-    def _dominated(self, group: Group, outcome: int, averages: Averages) -> np.ndarray:
+    def _dominated(self, group: Group, measure: Measure, averages: Averages) -> np.ndarray:
         """Outcomes past the reach belong to fewer than five patients, by its definition."""
-        extremes = []
-        for w in self.windows:
-            y = recorded(w, outcome)
-            extremes.append(w.uncapped_ratios[:, -1] * y * (y.abs() > self.outcomes[outcome].reach))
-        count = group.totals(group.entries([w.origins for w in self.windows]))
-        theirs = group.totals(group.entries(extremes).square())
         variance = np.einsum("tpp->tp", averages.covariance[:, 0])
+        if measure.column is None or not measure.is_plain:
+            return np.zeros(variance.shape, bool)
+        mine = {p: self.windows[p] for p in group.plans}
+        extremes = {}
+        for p, w in mine.items():
+            y = recorded(w, measure.column)
+            extremes[p] = w.final_ratios * y * (y.abs() > measure.outcome.reach)
+        count = group.totals(group.entries({p: w.origins for p, w in mine.items()}))
+        theirs = group.totals(group.entries(extremes).square())
         dominated = (theirs > 0) & (theirs > DOMINANT * variance * count**2)
-        dominated[POOLED] |= (dominated[:POOLED] & group.pooled.numpy()).any(0)
+        if group.by_step:
+            dominated[POOLED] |= (dominated[:POOLED] & group.pooled.numpy()).any(0)
         return dominated
 
 
 def revealing(cohort: Cohort, rows: Tensor, pooled: Tensor) -> np.ndarray:
     """The slots in which a mask of rows has very few patients. The pool can give them away too."""
-    patients = cohort.by_step(rows)
+    index = np.flatnonzero(rows.numpy())
+    step = cohort.layout.step[index]
+    patients = np.bincount(step, minlength=cohort.steps)
     few = (patients > 0) & (patients < MIN_DISCLOSED)
-    in_pool = cohort.patients_in(rows & (few & pooled)[cohort.step])
-    return np.append(few.numpy(), 0 < in_pool < MIN_DISCLOSED)
+    in_pool = len(np.unique(cohort.layout.patient[index[(few & pooled.numpy())[step]]]))
+    return np.append(few, 0 < in_pool < MIN_DISCLOSED)
 
 
 def without(averages: Averages, slots: np.ndarray, means: np.ndarray) -> Averages:

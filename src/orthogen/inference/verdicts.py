@@ -54,6 +54,7 @@ def judge_patients(query: Query, encoding: Encoding, fitted: PatientPlan) -> pd.
         reason[patients] = text
     reason[query.step >= timing.steps] = "the decision comes later than any time in the study"
     reason[~query.present] = "the patient is not observed at the decision time"
+    reason[query.ended] = f"the patient's rows have already ended, with {' or '.join(encoding.roles.events)}"
     columns = {
         "decision_time": [timing.decision_time(step) for step in query.step],
         "outcome_time": [timing.outcome_time(step, fitted.tau) for step in query.step],

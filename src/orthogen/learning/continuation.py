@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
+from orthogen.data.marks import Marked, is_measured_after, observed_outcomes
 from orthogen.learning.drawing import draw, normal_noise, views
 from orthogen.learning.problem import Problem, require_rows
 from orthogen.learning.score import ScoreModule, Terms, WeightedScore
@@ -34,20 +35,40 @@ class ContinuationModule(ScoreModule):
 
 
 def stage_objective(
-    problem: Problem, cohort: Cohort, rows: Tensor, successor: Law | None, validating: bool
+    problem: Problem, cohort: Cohort, rows: Tensor, successor: Law | None, validating: bool, left: int = 1
 ) -> WeightedScore:
-    """Lines 3-16 of Algorithm 1: the next label, or draws from the successor at the next row."""
+    """Lines 3-16 of Algorithm 1: the next label, or draws from the successor at the next row.
+
+    `left` counts the plan's stages from this one on.
+    """
     method = problem.settings.method
-    next_rows = cohort.ahead(rows, -1)
+    index = rows.numpy().nonzero()[0]
+    stays = rows & cohort.ahead(cohort.at_risk, 1)
 
     def outcomes(draws: int) -> Tensor:
+        labels = observed_outcomes(cohort, index, 1, problem.corruption.label_shift)[:, None]
         if successor is None:
-            return cohort.labels[next_rows][:, None] + problem.corruption.label_shift
+            return labels
         generator = torch.default_generator
-        noise = normal_noise(int(rows.sum()), draws, cohort.outcomes, generator, paired=not method.redraw)
-        return draw(successor.family.pseudo_outcomes, views(successor, cohort, next_rows), noise, generator)
+        noise = normal_noise(int(stays.sum()), draws, cohort.outcomes, generator, paired=not method.redraw)
+        view = views(successor, cohort, cohort.ahead(stays, -1))
+        following = draw(successor.family.pseudo_outcomes, view, noise, generator)
+        if not cohort.events:
+            return following
+        # Everyone teaches the first step's risks, and those who have a next row teach the rest.
+        outcomes = torch.zeros(len(index), draws, labels.shape[2])
+        outcomes[stays[rows]] = following
+        later = Marked.of(outcomes, cohort.events).from_before()
+        described = later.described * is_measured_after(cohort, index, left)[:, None, None]
+        return later._replace(described=described, first=Marked.of(labels, cohort.events).first).joined()
 
     return WeightedScore(cohort, rows, Terms.of(rows[:, None].float()), outcomes, method, validating)
+
+
+def teaching_rows(plan: Plan, cohort: Cohort, stage: int) -> Tensor:
+    if not cohort.events:
+        return plan.stage_rows(cohort, stage)
+    return plan.takes(cohort, stage) & plan.due(cohort, stage) & cohort.ahead(cohort.known, 1)
 
 
 def stage_module(
@@ -55,10 +76,11 @@ def stage_module(
 ) -> ContinuationModule:
     """`patients` is a mask of the training patients that it may see."""
     settings = problem.settings
-    rows = plan.stage_rows(problem.train, stage) & patients[problem.train.patient]
-    objective = stage_objective(problem, problem.train, rows, successor, validating=False)
-    rows = plan.stage_rows(problem.validation, stage)
-    validation = stage_objective(problem, problem.validation, rows, successor, validating=True)
+    left = plan.tau - stage
+    rows = teaching_rows(plan, problem.train, stage) & patients[problem.train.patient]
+    objective = stage_objective(problem, problem.train, rows, successor, validating=False, left=left)
+    rows = teaching_rows(plan, problem.validation, stage)
+    validation = stage_objective(problem, problem.validation, rows, successor, validating=True, left=left)
     require_rows(task, objective, validation)
     law = problem.blueprint.stage_law(settings.continuation)
     warm = successor is not None and settings.method.warm_start

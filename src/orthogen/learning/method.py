@@ -46,6 +46,25 @@ class Method(ABC):
         """The exact P(Y < c) of one outcome for `thresholds`, (R, k), or None without a closed form."""
         return None
 
+    def risks(self, network: nn.Module, view: Tensor) -> Tensor:
+        """The risk of the event, and of any competing one, by the plan's end, (R, events).
+
+        Only a method that has this takes a cohort with events. `draw` and `below` are then of survivors.
+        """
+        raise NotImplementedError
+
+    def takes_discharges(self, settings: Settings) -> bool:
+        """Whether it knows that the label of a discharged patient holds at every later step."""
+        return False
+
+    def require_suited(self, shape: Shape, settings: Settings) -> None:
+        if shape.events and type(self).risks is Method.risks:
+            raise InputError(f"Method '{self.name}' has no risks(network, view), so it cannot model events.")
+        if shape.discharges and not self.takes_discharges(settings):
+            raise InputError(
+                f"Method '{self.name}' cannot model discharge. Use the default learner and settings."
+            )
+
     def serves_all(self, settings: Settings) -> bool:
         """Whether its network answers for every plan of the blueprint's repertoire, and is fitted once."""
         return False
@@ -53,6 +72,7 @@ class Method(ABC):
     def predictor(self, nuisances: Nuisances, plan: Plan) -> "Predictor":
         """Fits on a random stream of its own, unless the runtime's cache has the weights."""
         problem = nuisances.problem
+        self.require_suited(problem.train.shape, problem.settings)
         plan.require_support(problem.train)
         network = nuisances.once(
             Task(self.name, "target", self.name, None if self.serves_all(problem.settings) else plan.name),
@@ -94,15 +114,28 @@ class Predictor:
         return self.draw(self.view(cohort, rows), noise, generator)
 
     def moments(self, cohort: Cohort, rows: Tensor, draws: int) -> tuple[Tensor, Tensor]:
-        """Rough means and variances, (R, D). Every row has the same noise, so they compare well."""
-        generator = torch.Generator().manual_seed(0)
+        """Rough means and variances of the outcomes and then the events, (R, D + events).
+
+        Every row has the same noise, so they compare well.
+        """
         view = self.view(cohort, rows)
+        risks = self.risks(view)
         spared = self.below(view, torch.full((len(view), 1), 0.5)) if self.shape.binary else None
         if spared is not None:
-            return 1 - spared, spared * (1 - spared)
+            risks = torch.cat([1 - spared, risks], 1)
+        if spared is not None or not self.shape.outcomes:
+            return risks, risks * (1 - risks)
+        generator = torch.Generator().manual_seed(0)
         noise = torch.randn(1, draws, self.shape.outcomes, generator=generator)
         samples = self.draw(view, noise.repeat(len(view), 1, 1), generator)
-        return samples.mean(1), samples.var(1)
+        return torch.cat([samples.mean(1), risks], 1), torch.cat([samples.var(1), risks * (1 - risks)], 1)
+
+    @torch.no_grad()
+    def risks(self, view: Tensor) -> Tensor:
+        """Of each event by the plan's end, on the CPU, (R, events)."""
+        if not self.shape.events or not len(view):
+            return torch.zeros(len(view), self.shape.events)
+        return self.method.risks(self.network, view).cpu()
 
     @torch.no_grad()
     def view(self, cohort: Cohort, rows: Tensor) -> Tensor:

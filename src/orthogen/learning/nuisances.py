@@ -83,10 +83,9 @@ class Nuisances:
 
     def chances(self, cohort: Cohort, fold_of: Tensor) -> Chances:
         """For every row, from the model of its patient's fold."""
-        tables = torch.ones(3, cohort.rows, cohort.levels)
+        tables = Chances.certain(cohort)
         for fold in range(self.folds):
-            rows = cohort.at_risk & (fold_of[cohort.patient] == fold)
-            tables[:, rows] = torch.stack(self.propensity(fold).chances(cohort, rows))
+            self.propensity(fold).chances(cohort, cohort.at_risk & (fold_of[cohort.patient] == fold), tables)
         if self.problem.corruption.propensity is not None:
-            tables[0] = self.problem.corruption.propensity
-        return Chances(*tables)
+            tables.treatment.fill_(self.problem.corruption.propensity)
+        return tables

@@ -13,7 +13,8 @@ from orthogen.data.histories import Shape
 from orthogen.errors import InputError
 from orthogen.learning.settings import Corruption, Part, Settings
 from orthogen.nn.backbone import BackboneFactory
-from orthogen.nn.encoder import require_sound
+from orthogen.nn.encoder import EncoderFactory, require_sound
+from orthogen.nn.events import EmptyLaw, EventLaw, Nothing
 from orthogen.nn.families import Bernoulli, Family, Plain, Scaled
 from orthogen.nn.laws import BackboneLaw, BernoulliLaw, Law, ScaledLaw, StageLaw
 from orthogen.nn.shared import SharedLaw
@@ -44,13 +45,20 @@ class Blueprint:
         return SharedLaw(self.shape, self.settings.encoder_of(part), self._family, self.repertoire, width)
 
     def stage_law(self, part: Part) -> StageLaw:
-        encoder = self.settings.encoder_of(part)
+        law = self._measured_law(self.settings.encoder_of(part))
+        return EventLaw(law) if self.shape.events else law
+
+    def _measured_law(self, encoder: EncoderFactory) -> StageLaw:
+        if not self.shape.outcomes:
+            return EmptyLaw(self.shape, encoder)
         if self.shape.binary:
             return BernoulliLaw(self.shape, encoder)
         kind = ScaledLaw if self.settings.method.location_scale else BackboneLaw
         return kind(self.shape, encoder, self.backbone)
 
     def _family(self, context: int) -> Family:
+        if not self.shape.outcomes:
+            return Nothing()
         if self.shape.binary:
             return Bernoulli()
         outcomes = self.shape.outcomes

@@ -15,7 +15,7 @@ from orthogen.nn.encoder import EncoderFactory
 from orthogen.nn.laws import HistoryNetwork
 from orthogen.nn.layers import ZeroLinear
 from orthogen.nn.linear import FixedLinear
-from orthogen.plans.ratios import Chances
+from orthogen.plans.ratios import Chances, label_due
 from orthogen.training.batches import Objective
 from orthogen.training.loop import train
 from orthogen.training.module import NetworkModule
@@ -27,13 +27,16 @@ CERTAIN = 30.0  # the logit of an event that never failed to happen
 
 
 class PropensityNetwork(HistoryNetwork):
-    """Logits of each level and of a blank treatment; then, by level, of a next row and of a label."""
+    """Logits of each level and of a blank treatment; then, by level, of a next row and of a label.
+
+    Where courses can end, those of a known status come last.
+    """
 
     certain: Tensor
 
     def __init__(self, shape: Shape, encoder: EncoderFactory) -> None:
         super().__init__(shape, encoder)
-        outputs = 3 * shape.levels + 1
+        outputs = (3 + shape.ends) * shape.levels + 1
         self.linear = FixedLinear(shape.summary, outputs)
         self.head = ZeroLinear(self.encoder.context_width, outputs)
         self.register_buffer("certain", torch.zeros(outputs))
@@ -41,18 +44,16 @@ class PropensityNetwork(HistoryNetwork):
     def view(self, context: Tensor, batch: HistoryBatch) -> Tensor:
         return self.head(context) + self.linear(batch.summary) + self.certain
 
-    def chances(self, cohort: Cohort, rows: Tensor) -> Chances:
-        """For each row in a mask."""
+    def chances(self, cohort: Cohort, rows: Tensor | None = None, into: Chances | None = None) -> Chances:
+        """For the rows at risk, or those in a mask. The others keep what they have `into`, or else 1."""
+        rows = cohort.at_risk if rows is None else rows
+        tables = into or Chances.certain(cohort)
         levels = self.shape.levels
         logits = views(self, cohort, rows).cpu().reshape(-1, len(self.certain))
-        treatment, next_row, label = logits.split([levels + 1, levels, levels], -1)
-        return Chances(treatment.softmax(-1)[:, :-1], next_row.sigmoid(), label.sigmoid())
-
-    def all_chances(self, cohort: Cohort) -> Chances:
-        """For every row, and 1 where its patient is not at risk."""
-        tables = torch.ones(3, cohort.rows, cohort.levels)
-        tables[:, cohort.at_risk] = torch.stack(self.chances(cohort, cohort.at_risk))
-        return Chances(*tables)
+        tables.treatment[rows] = logits[:, : levels + 1].softmax(-1)[:, :-1]
+        for table, staying in zip(tables[1:], logits[:, levels + 1 :].split(levels, -1), strict=False):
+            table[rows] = staying.sigmoid()
+        return tables
 
 
 class DecisionBatch(NamedTuple):
@@ -60,8 +61,8 @@ class DecisionBatch(NamedTuple):
 
     Attributes:
         given: The level, with one more for a blank, (R,).
-        seen: Whether a next row and a label followed, (R, 2).
-        asked: Whether each of those counts, (R, 2).
+        seen: Whether a next row, a label and perhaps a known status followed, (R, 2 or 3).
+        asked: Whether each of those counts.
     """
 
     histories: HistoryBatch
@@ -78,8 +79,12 @@ class Decisions(Objective):
         blank = cohort.treatments[decisions] == UNKNOWN
         step = cohort.step[decisions]
         can_follow = torch.stack([step < cohort.steps - 2, cohort.origin_steps(1)[step]], -1)
-        asked = can_follow & ~blank[:, None]
         seen = cohort.ahead(torch.stack([cohort.at_risk, cohort.observed], -1), 1)[decisions]
+        if cohort.shape.ends:
+            goes_on = cohort.ahead(cohort.known & ~cohort.ended, 1)[decisions] & can_follow[:, 0]
+            can_follow = torch.stack([goes_on, label_due(cohort)[decisions], torch.ones_like(blank)], -1)
+            seen = torch.cat([seen, cohort.ahead(cohort.known, 1)[decisions, None]], -1)
+        asked = can_follow & ~blank[:, None]
         self.histories = cohort.histories
         self.rows = decisions.numpy().nonzero()[0]
         self.size = len(self.rows)
@@ -117,12 +122,12 @@ class PropensityModule(NetworkModule):
 
     def loss(self, view: Tensor, batch: DecisionBatch) -> Tensor:
         levels = self.network.shape.levels
-        treatment, staying = view.split([levels + 1, 2 * levels], -1)
+        treatment, staying = view.tensor_split([levels + 1], -1)
         loss = cross_entropy(treatment, batch.given, reduction="sum")
         if not self.has_losses:
             return loss
-        level = batch.given.clamp(max=levels - 1)[:, None, None].expand(-1, 2, 1)
-        staying = staying.reshape(-1, 2, levels).gather(2, level)[..., 0]
+        level = batch.given.clamp(max=levels - 1)[:, None, None].expand(*batch.seen.shape, 1)
+        staying = staying.reshape(*batch.seen.shape, levels).gather(2, level)[..., 0]
         return loss + binary_cross_entropy_with_logits(staying, batch.seen, batch.asked, reduction="sum")
 
     def start_linear(self) -> None:

@@ -28,11 +28,13 @@ class Terms(NamedTuple):
         row: The cohort's row whose history the term is scored at.
         column: The stage whose law gives its outcomes, or the last for the observed outcome.
         weight: Its weight.
+        survival_share: See `Sought`.
     """
 
     row: Tensor
     column: Tensor
     weight: Tensor
+    survival_share: Tensor | None = None
 
     @classmethod
     def of(cls, weights: Tensor) -> "Terms":
@@ -66,7 +68,7 @@ def score_floors(weight: Tensor, method: MethodSettings, outcomes: int) -> Tenso
     """The least that each term's score counts as, (terms, 1). None if no term needs a floor."""
     if method.score_floor is None or not (weight < 0).any():
         return None
-    return torch.where(weight < 0, method.score_floor * outcomes**0.5, -torch.inf)[:, None]
+    return torch.where(weight < 0, method.score_floor * max(outcomes, 1) ** 0.5, -torch.inf)[:, None]
 
 
 class Score(Objective):

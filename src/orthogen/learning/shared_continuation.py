@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
+from orthogen.data.histories import Shape
+from orthogen.data.marks import Marked
 from orthogen.learning.courses_taken import CoursesTaken
 from orthogen.learning.problem import Problem, require_rows
 from orthogen.learning.propensity import PropensityNetwork
@@ -54,6 +56,8 @@ class SharedContinuationModule(NetworkModule):
             following = self.teacher(batch.successors)
             noise = self._noise(following)
             outcomes = self.teacher.family.pseudo_outcomes(following, noise, torch.default_generator)
+        if self.network.shape.ends:
+            outcomes = after_first_step(outcomes, batch, self.network.shape)
         score = family.score(view[:, 1:].flatten(0, 1), outcomes)
         return loss - score.mean(1) @ batch.later_weight.flatten()
 
@@ -87,13 +91,26 @@ class SharedContinuationModule(NetworkModule):
         return torch.cat([half, -half], 1)[:, :draws]
 
 
+def after_first_step(following: Tensor, batch: TransitionBatch, shape: Shape) -> Tensor:
+    """From the successor's outcomes to those of later horizons, among the first step's survivors."""
+    asked = batch.later_weight.shape[1]
+    leaves = batch.leaves.repeat_interleave(asked)[:, None, None]
+    outcomes = torch.where(leaves, batch.labels.repeat_interleave(asked, 0), following)
+    if not shape.events:
+        return outcomes
+    marked = Marked.of(outcomes, shape.events).from_before()
+    described = marked.rest[..., :1] * batch.measured.reshape(-1, 1, 1)
+    return marked._replace(described=described, first=torch.zeros_like(marked.first)).joined()
+
+
 def shared_module(
     problem: Problem, task: Task, patients: Tensor, chances: Callable[[Cohort], Chances]
 ) -> SharedContinuationModule:
     """`patients` is a mask of the training patients that it may see. The `chances` weight validation."""
     settings = problem.settings
     stopping = stopping_patients(problem)
-    objective = Transitions(problem, problem.train.select(patients))
+    fitting = problem.train.select(patients)
+    objective = Transitions(problem, fitting, chances(fitting) if fitting.discharges else None)
     validation = CoursesTaken(problem, stopping, chances(stopping))
     require_rows(task, objective, validation)
     law = problem.blueprint.shared_law(settings.continuation)
@@ -106,9 +123,7 @@ def one_step_module(problem: Problem, task: Task) -> SharedContinuationModule:
     """The first horizon alone, on all training patients. One step needs no weights to be validated."""
     one_step = replace(problem, plans=(), horizon=1, memory=problem.blueprint.repertoire.horizon)
     everyone = torch.ones(len(problem.train), dtype=torch.bool)
-    return shared_module(
-        one_step, task, everyone, lambda cohort: Chances(*torch.ones(3, cohort.rows, cohort.levels))
-    )
+    return shared_module(one_step, task, everyone, Chances.certain)
 
 
 def fit_shared_continuation(problem: Problem, fold: int, propensity: PropensityNetwork) -> Law:
@@ -116,7 +131,7 @@ def fit_shared_continuation(problem: Problem, fold: int, propensity: PropensityN
     task = Task(f"continuation/fold {fold}", "continuation")
 
     def fit() -> Law:
-        module = shared_module(problem, task, problem.fold_of != fold, propensity.all_chances)
+        module = shared_module(problem, task, problem.fold_of != fold, propensity.chances)
         train(module, task, problem.runtime)
         return module.network
 

@@ -9,12 +9,16 @@ import torch
 from torch import Tensor
 
 from orthogen.data.histories import Courses
+from orthogen.data.marks import Marked, is_measured_after
 from orthogen.learning.transitions import Transitions
+from orthogen.nn.events import survivors_of
 from orthogen.nn.linear import Examples
 from orthogen.nn.shared import SharedLaw
 from orthogen.nn.steps import StepReader, one_hot
 
 START_ROWS = 30_000
+EVENT_ROWS = 100_000  # since few of them have an event
+SMOOTH_ROWS = 8000
 Data = TypeVar("Data")
 
 
@@ -30,22 +34,53 @@ def both(examples: Callable[[Data], Examples], train: Data, validation: Data) ->
     return fitting, checking if len(checking.x) else fitting
 
 
-def outcome_examples(law: SharedLaw, horizon: int, data: Transitions) -> Examples:
-    picked = data.some_patients(START_ROWS)
+def some_transitions(data: Transitions, horizon: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """About so many that this horizon can learn from, and steps for them."""
+    picked = data.some_patients(rows)
     steps = data.steps(picked, horizon, data.method.named_share)
     counted = data.counted(picked, steps)[:, -1].numpy()
-    picked = picked[counted]
-    steps = steps[counted]
-    y = data.labels[picked]
-    if horizon > 1:
-        y = law.linear_mean(*asked_at(data, data.next_rows[picked], steps[:, 1:]))[:, None]
-    return Examples(law.linear_features(*asked_at(data, data.rows[picked], steps)), y, torch.ones(len(y)))
+    return picked[counted], steps[counted]
+
+
+def successors_shares(law: SharedLaw, data: Transitions, picked: np.ndarray, steps: np.ndarray) -> Tensor:
+    """The chance of reaching the last of these steps, and then having no event, or each. It is weighted."""
+    shares = law.linear_shares(*asked_at(data, data.next_rows[picked], steps[:, 1:]))
+    for_good = Marked.of(data.labels[picked, 0], law.shape.events).first
+    return torch.where(data.leaves[picked, None], for_good, shares) * data.onward_weight[picked, None]
+
+
+def outcome_examples(law: SharedLaw, horizon: int, data: Transitions) -> Examples:
+    picked, steps = some_transitions(data, horizon, START_ROWS)
+    x = law.linear_features(*asked_at(data, data.rows[picked], steps))
+    events = law.shape.events
+    labels = data.labels[picked]
+    if horizon == 1:
+        examples = Examples(x, labels, torch.ones(len(x)))
+        return survivors_of(examples, events) if events else examples
+    y = law.linear_mean(*asked_at(data, data.next_rows[picked], steps[:, 1:]))[:, None]
+    y = torch.where(data.leaves[picked, None, None], labels[..., : law.shape.outcomes], y)
+    weight = successors_shares(law, data, picked, steps)[:, 0] if events else data.onward_weight[picked]
+    kept = (weight > 0) & is_measured_after(data.cohort, data.rows[picked], horizon)
+    return Examples(x[kept], y[kept], weight[kept])
+
+
+def start_hazards(law: SharedLaw, horizon: int, data: Transitions) -> None:
+    """Those of the last step, given those of the horizon before it."""
+    picked, steps = some_transitions(data, horizon, EVENT_ROWS if horizon == 1 else SMOOTH_ROWS)
+    if not len(picked):
+        return
+    if horizon == 1:
+        counts = Marked.of(data.labels[picked, 0], law.shape.events).first
+    else:
+        counts = successors_shares(law, data, picked, steps)
+    x = law.linear_features(*asked_at(data, data.rows[picked], steps))
+    law.hazard_start.fit_hazards(horizon, x, counts, smooth=horizon > 1)
 
 
 def rule_examples(reader: StepReader, horizon: int, data: Transitions) -> Examples:
     """The outcomes are the levels that the rules assign after so many steps."""
     picked = data.some_patients(START_ROWS)
-    picked = picked[data.stays[picked].numpy()]
+    picked = picked[(data.stays & ~data.leaves)[picked].numpy()]
     steps = data.steps(picked, horizon, named_share=0.0)
     next_rows = data.next_rows[picked]
 
@@ -72,6 +107,10 @@ def start_continuation(law: SharedLaw, train: Transitions, validation: Transitio
     start_rules(law.reader, train, validation)
     noise: Tensor | float = 0.0
     for horizon in range(1, train.repertoire.horizon + 1):
+        if law.shape.events:
+            start_hazards(law, horizon, train)
+        if not law.shape.outcomes:
+            continue
         fitting, checking = both(partial(outcome_examples, law, horizon), train, validation)
         if len(fitting.x):
             noise = law.begin(horizon, fitting, checking, noise)

@@ -1,6 +1,6 @@
 """A learner's risk over drawn plans and horizons, for a target that serves them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,16 +11,22 @@ from torch import Tensor
 from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.histories import Courses
 from orthogen.data.layout import ranges
-from orthogen.learning.drawing import draw, normal_noise, views_at
+from orthogen.data.marks import Marked
+from orthogen.learning.courses_taken import levels_taken, usual_chance
+from orthogen.learning.drawing import normal_noise, views_at
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.score import Score, ScoreBatch, score_floors
-from orthogen.learning.shared_start import START_ROWS, both, start_rules
+from orthogen.learning.shared_start import START_ROWS, both, start_hazards, start_rules
+from orthogen.learning.terms import Sought, term_outcomes
 from orthogen.learning.transitions import Transitions, labelled_horizons, some_of
 from orthogen.learning.windows import Windows
+from orthogen.nn.events import survivors_of
+from orthogen.nn.laws import Law
 from orthogen.nn.linear import Examples
 from orthogen.nn.shared import SharedLaw
 from orthogen.plans.plan import Plan
 
+TERMS_AT_ONCE = 200_000
 TERMS_ROUNDED_TO = 64  # so that batches have few distinct shapes
 
 
@@ -30,10 +36,16 @@ class Risk(NamedTuple):
     Attributes:
         weigh: Its weights for some windows, once they are checked.
         followers_only: Whether they are all on observed outcomes.
+        doubly_robust: Whether each stage's is in proportion to one less its step's ratio, as in Eq. 71.
     """
 
     weigh: Callable[[Windows], Tensor]
     followers_only: bool
+    doubly_robust: bool = False
+
+    def survival_shares(self, windows: Windows) -> Tensor | None:
+        floor = windows.nuisances.problem.settings.method.propensity_floor
+        return windows.survival_shares(floor) if self.doubly_robust else None
 
 
 class DrawnStep(NamedTuple):
@@ -51,18 +63,21 @@ class DrawnTerms(NamedTuple):
     Attributes:
         question: Its row's place among the objective's, times the horizons asked of each, plus its own.
         stage: The one whose law gives its outcomes, or the horizon for the observed outcome.
+        survival_share: See `Sought`.
     """
 
     question: np.ndarray
     stage: np.ndarray
     weight: Tensor
+    survival_share: Tensor
 
 
 class DrawnScore(Score):
     """Each origin draws a plan and horizons, and takes the learner's weights for them.
 
     Only followers count for a learner without a continuation, and few follow a random plan. So its
-    origins take the levels that they really had, which gives the sum over all plans.
+    origins take the levels that they really had, which gives the sum over all plans. A patient whose course
+    ends has followed every plan that begins as it did, so plans then count by how usual they are.
 
     Args:
         nuisances: Of the problem.
@@ -120,12 +135,16 @@ class DrawnScore(Score):
         )
 
     def start(self, law: SharedLaw, validation: "DrawnScore") -> None:
+        problem = self.windows.nuisances.problem
         if law.reader.rules:
-            problem = self.windows.nuisances.problem
             start_rules(
                 law.reader, Transitions(problem, self.cohort), Transitions(problem, validation.cohort)
             )
         for horizon in range(1, self.repertoire.horizon + 1):
+            if law.shape.events and self.risk.followers_only:
+                self._start_hazards(law, horizon)
+            elif law.shape.events:  # a term has no hazard of its last step alone, unless it is observed
+                start_hazards(law, horizon, Transitions(problem, self.cohort))
             fitting, checking = both(
                 partial(DrawnScore._examples, law=law, horizon=horizon), self, validation
             )
@@ -133,14 +152,29 @@ class DrawnScore(Score):
                 law.begin(horizon, fitting, checking)
 
     def _examples(self, law: SharedLaw, horizon: int) -> Examples:
+        mine, x = self._features(law, horizon)
+        examples = Examples(x, self.pool[mine], self.terms.weight[mine])
+        return survivors_of(examples, law.shape.events) if law.shape.events else examples
+
+    def _start_hazards(self, law: SharedLaw, horizon: int) -> None:
+        """From the followers who reach this step."""
+        mine, x = self._features(law, horizon)
+        origins = self.rows[self.terms.question[mine] // self.horizons.shape[1]]
+        cohort = self.cohort
+        weight = self.terms.weight[mine] * ~cohort.has_event[cohort.reached(origins, horizon - 1)]
+        if weight.any():
+            final = Marked.of(self.pool[mine, 0], cohort.events).final
+            law.hazard_start.fit_hazards(horizon, x, final * weight[:, None], smooth=False)
+
+    def _features(self, law: SharedLaw, horizon: int) -> tuple[np.ndarray, Tensor]:
+        """Some positively weighted terms of this horizon, and what its start is fitted on."""
         terms = self.terms
         mine = np.flatnonzero((self.horizons.ravel()[terms.question] == horizon) & (terms.weight > 0).numpy())
         mine = mine[:START_ROWS]
         picked = terms.question[mine] // self.horizons.shape[1]
         courses = self._courses(picked)
         courses = courses._replace(steps=courses.steps[:, :horizon])
-        x = law.linear_features(self.histories.summary[self.rows[picked]], courses)
-        return Examples(x, self.pool[mine], terms.weight[mine])
+        return mine, law.linear_features(self.histories.summary[self.rows[picked]], courses)
 
     def _courses(self, picked: np.ndarray) -> Courses:
         return self.chart.courses(self.rows[picked], self.steps[self.rows[picked]], self.horizons[picked])
@@ -153,6 +187,8 @@ class DrawnScore(Score):
             return steps
         real = torch.stack([cohort.ahead(cohort.treatments, stage) for stage in range(steps.shape[1])], 1)
         has_rule = (steps >= cohort.levels).any(1, keepdims=True)
+        if cohort.shape.ends:
+            return np.where(has_rule, steps, levels_taken(cohort, np.arange(cohort.rows), steps.shape[1]))
         return np.where(has_rule | (real == UNKNOWN).numpy(), steps, real.numpy())
 
     def _stages(self) -> tuple[DrawnStep, ...]:
@@ -162,42 +198,58 @@ class DrawnScore(Score):
             stages.append(DrawnStep(torch.from_numpy(self.chart.now).gather(1, step[:, None])[:, 0].long()))
         return tuple(stages)
 
+    def _usualness(self, horizon: int) -> Tensor:
+        """Of the levels that each row really had after its first. It is 1 for a drawn plan with rules."""
+        cohort = self.cohort
+        usual = usual_chance(cohort)
+        share = torch.ones(cohort.rows)
+        for stage in range(1, horizon):
+            share *= cohort.ahead(usual, stage).masked_fill(cohort.ended_within(stage), 1.0)
+        return share.masked_fill(torch.from_numpy((self.steps >= cohort.levels).any(1)), 1.0)
+
     def _terms(self, counts: Tensor) -> DrawnTerms:
         stages = self._stages()
         parts = []
         for horizon in range(1, len(stages) + 1):
             questions = np.flatnonzero((self.horizons == horizon) & counts.numpy())
-            weights = self.risk.weigh(self.windows.under(Plan("drawn", stages[:horizon])))
-            weights = weights[self.rows[questions // self.horizons.shape[1]]].float()
+            windows = self.windows.under(Plan("drawn", stages[:horizon]))
+            origins = self.rows[questions // self.horizons.shape[1]]
+            weights = self.risk.weigh(windows)[origins].float()
+            shares = self.risk.survival_shares(windows)
+            shares = torch.zeros_like(weights) if shares is None else shares[origins]
+            if self.risk.followers_only and self.cohort.shape.ends:
+                weights = weights * self._usualness(horizon)[origins, None]
             if self.risk.followers_only:  # the plans multiply with each step, and so would their sum
                 weights = weights * len(questions) / weights.sum().clamp(min=1e-12)
             place, stage = weights.nonzero(as_tuple=True)
-            parts.append((torch.from_numpy(questions)[place], stage, weights[place, stage]))
-        question, stage, weight = map(torch.cat, zip(*parts, strict=True))
+            parts.append(
+                (torch.from_numpy(questions)[place], stage, weights[place, stage], shares[place, stage])
+            )
+        question, stage, weight, share = map(torch.cat, zip(*parts, strict=True))
         order = question.argsort(stable=True)
-        return DrawnTerms(question[order].numpy(), stage[order].numpy(), weight[order])
+        return DrawnTerms(question[order].numpy(), stage[order].numpy(), weight[order], share[order])
 
     def _outcomes(self) -> Tensor:
         """As `Windows.outcomes`, with one pass of each fold's network for all stages and horizons."""
         cohort = self.cohort
-        question, stage, _ = self.terms
+        question, stage, _, share = self.terms
         origin = self.rows[question // self.horizons.shape[1]]
-        row = cohort.layout.find(cohort.layout.patient[origin], cohort.layout.step[origin] + stage)
-        remaining = self.horizons.ravel()[question] - stage
-        if not remaining.any():
-            return cohort.labels[row, None]
+        horizon = self.horizons.ravel()[question]
         generator = torch.default_generator
-        outcomes = normal_noise(self.horizons.size, self.draws, cohort.outcomes, generator, paired=True)[
-            question
-        ]
-        outcomes[remaining == 0] = cohort.labels[row[remaining == 0], None]
-        fold_of_term = self.windows.fold_of.numpy()[cohort.layout.patient[row]]
         last = self.steps.shape[1] - 1
-        for fold, law in enumerate(self.windows.nuisances.shared_continuation()):
-            mine = np.flatnonzero((remaining > 0) & (fold_of_term == fold))
-            steps = self.steps[origin[mine, None], (stage[mine, None] + np.arange(last + 1)).clip(max=last)]
-            view = views_at(
-                law, self.histories, row[mine], self.chart.courses(row[mine], steps, remaining[mine, None])
-            )
-            outcomes[mine] = draw(law.family.pseudo_outcomes, view, outcomes[mine], generator)
-        return outcomes
+
+        def noise() -> Tensor:
+            return normal_noise(self.horizons.size, self.draws, cohort.outcomes, generator, True)[question]
+
+        def sources(drawn: np.ndarray, row: np.ndarray) -> Iterator[tuple[np.ndarray, Law, Tensor]]:
+            fold_of_term = self.windows.fold_of.numpy()[cohort.layout.patient[origin]]
+            for fold, law in enumerate(self.windows.nuisances.shared_continuation()):
+                of_fold = np.flatnonzero(drawn & (fold_of_term == fold))
+                for first in range(0, len(of_fold), TERMS_AT_ONCE):
+                    mine = of_fold[first : first + TERMS_AT_ONCE]
+                    ahead = (stage[mine, None] + np.arange(last + 1)).clip(max=last)
+                    remaining = horizon[mine, None] - stage[mine, None]
+                    courses = self.chart.courses(row[mine], self.steps[origin[mine, None], ahead], remaining)
+                    yield mine, law, views_at(law, self.histories, row[mine], courses)
+
+        return term_outcomes(cohort, Sought(origin, stage, horizon, share), noise, sources, generator)

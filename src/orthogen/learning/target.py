@@ -77,10 +77,12 @@ def checked_weights(name: str, weigh: Weigh, windows: Windows) -> Tensor:
 def target_objective(windows: Windows, risk: Risk, validating: bool) -> WeightedScore:
     """Under one plan."""
     method = windows.nuisances.problem.settings.method
-    terms = windows.terms(risk.weigh(windows))
+    terms = windows.terms(risk.weigh(windows), risk.survival_shares(windows))
 
     def outcomes(draws: int) -> Tensor:
-        return windows.outcomes(terms, draws, torch.default_generator, coupled=not method.redraw)
+        return windows.outcomes(
+            terms, draws, torch.default_generator, "independent" if method.redraw else "paired"
+        )
 
     return WeightedScore(windows.cohort, windows.origins, terms, outcomes, method, validating)
 

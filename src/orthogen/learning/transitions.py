@@ -8,7 +8,9 @@ from torch import Tensor
 
 from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.histories import HistoryBatch
+from orthogen.data.marks import is_measured_after, observed_outcomes
 from orthogen.learning.problem import Problem
+from orthogen.plans.ratios import Chances, onward_chance
 from orthogen.training.batches import Objective
 
 
@@ -17,10 +19,12 @@ class TransitionBatch(NamedTuple):
 
     Attributes:
         histories: Their first horizon is 1, and the others are later ones.
-        labels: The next outcome, (R, 1, D).
+        labels: The next outcome, (R, 1, width).
         label_weight: Whether it was observed, (R,).
         successors: The next rows, asked about the remaining steps. None if there is only one horizon.
         later_weight: Of each later horizon, (R, asked - 1).
+        leaves: Whether the patient is discharged, so that the label holds at those too, (R,).
+        measured: Whether the study records the measured outcomes at each of them, (R, asked - 1).
     """
 
     histories: HistoryBatch
@@ -28,6 +32,8 @@ class TransitionBatch(NamedTuple):
     label_weight: Tensor
     successors: HistoryBatch | None
     later_weight: Tensor
+    leaves: Tensor
+    measured: Tensor
 
 
 def labelled_horizons(cohort: Cohort, horizon: int) -> Tensor:
@@ -44,19 +50,29 @@ def some_of(allowed: Tensor, count: int) -> tuple[Tensor, Tensor]:
 class Transitions(Objective):
     """The decisions of a cohort that some horizon can learn from.
 
+    With events, later horizons learn from the survivors of the first step, as the law among those.
+
+    Args:
+        problem: Has the repertoire.
+        cohort: The patients.
+        chances: Weight those who stay in care against those who leave it, whose losses differ.
+
     Attributes:
         reach: The last horizon that batches ask about.
     """
 
-    def __init__(self, problem: Problem, cohort: Cohort) -> None:
+    def __init__(self, problem: Problem, cohort: Cohort, chances: Chances | None = None) -> None:
+        self.cohort = cohort
         self.repertoire = problem.blueprint.repertoire
         self.method = problem.settings.method
         self.reach = self.repertoire.horizon
         self.chart = self.repertoire.chart(cohort)
         self.histories = cohort.histories
         self.horizons = labelled_horizons(cohort, self.reach)
-        observed = cohort.ahead(cohort.observed, 1)
-        stays = cohort.ahead(cohort.at_risk, 1) & self.horizons[:, 1:].any(1)[cohort.step]
+        observed = cohort.ahead(cohort.known if cohort.events else cohort.observed, 1)
+        stays = (
+            cohort.ahead(cohort.accounted & ~cohort.has_event, 1) & self.horizons[:, 1:].any(1)[cohort.step]
+        )
         useful = cohort.at_risk & (cohort.treatments != UNKNOWN) & (observed | stays)
         self.rows = useful.numpy().nonzero()[0]
         self.size = len(self.rows)
@@ -65,9 +81,16 @@ class Transitions(Objective):
         self.given = cohort.treatments[useful].numpy()
         self.observed = observed[useful]
         self.stays = stays[useful]
-        self.labels = cohort.ahead(cohort.labels, 1)[useful, None] + problem.corruption.label_shift
+        self.leaves = cohort.ahead(cohort.discharged, 1)[useful]
+        self.labels = observed_outcomes(cohort, self.rows, 1, problem.corruption.label_shift)[:, None]
+        self.onward_weight = torch.ones(self.size)
+        if cohort.discharges and chances is not None:
+            onward = onward_chance(cohort, chances.of_levels(cohort.treatments), last=False)
+            self.onward_weight = 1 / onward[useful].clamp(min=self.method.propensity_floor)
         # A row with no next one stands in for it, without weight, so that shapes do not depend on the data.
-        self.next_rows = np.where(self.stays.numpy(), cohort.layout.ahead(1)[self.rows], self.rows)
+        self.next_rows = np.where(
+            (self.stays & ~self.leaves).numpy(), cohort.layout.ahead(1)[self.rows], self.rows
+        )
 
     def batch(self, picked: np.ndarray, turn: int) -> TransitionBatch:
         rows = self.rows[picked]
@@ -87,7 +110,9 @@ class Transitions(Objective):
             labels=self.labels[picked],
             label_weight=self.observed[picked].float(),
             successors=successors,
-            later_weight=counts * share,
+            later_weight=counts * share * self.onward_weight[picked, None],
+            leaves=self.leaves[picked],
+            measured=is_measured_after(self.cohort, rows[:, None], horizons[:, 1:]),
         )
 
     def steps(self, picked: np.ndarray, length: int, named_share: float) -> np.ndarray:
@@ -100,6 +125,6 @@ class Transitions(Objective):
         """Whether each horizon of these steps has something to learn from, (R, length)."""
         length = steps.shape[1]
         decided = self.chart.now[self.next_rows[picked], steps[:, min(1, length - 1)]] != UNKNOWN
-        goes_on = self.stays[picked] & torch.from_numpy(decided)
+        goes_on = self.stays[picked] & (torch.from_numpy(decided) | self.leaves[picked])
         later = self.horizons[self.step[picked], 1:length] & goes_on[:, None]
         return torch.cat([self.observed[picked, None], later], 1)

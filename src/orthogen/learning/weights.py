@@ -2,6 +2,7 @@
 
 from copy import copy
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -68,9 +69,8 @@ class Learner(Method):
 
     @property
     def risk(self) -> Risk:
-        return Risk(
-            partial(checked_weights, self.name, self.weigh), followers_only=not self.uses_continuation
-        )
+        weigh = partial(checked_weights, self.name, self.weigh)
+        return Risk(weigh, not self.uses_continuation, doubly_robust=isinstance(self, Orthogonal))
 
     def serves_all(self, settings: Settings) -> bool:
         return settings.method.shared
@@ -96,6 +96,13 @@ class Learner(Method):
                 return None
             risks.append(risk)
         return torch.stack(risks).mean(0)
+
+    def risks(self, network: nn.Module, view: Tensor) -> Tensor:
+        families: list[Any] = [law.family for law in laws_of(network)]
+        return torch.stack([family.shares(view[:, k]) for k, family in enumerate(families)]).mean(0)[:, 1:]
+
+    def takes_discharges(self, settings: Settings) -> bool:
+        return settings.method.shared
 
     def predictor(self, nuisances: Nuisances, plan: Plan) -> Predictor:
         """Each of its laws is seeded and cached on its own."""

@@ -1,19 +1,26 @@
 """A plan's windows in a cohort: their ratios, and the terms of Eq. 71."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from orthogen.data.cohort import Cohort
-from orthogen.learning.drawing import draw, normal_noise, views
+from orthogen.data.marks import is_measured_after
+from orthogen.learning.drawing import contexts, even_noise, normal_noise, views_at, views_from
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.score import Terms
+from orthogen.learning.terms import Sought, term_outcomes
+from orthogen.nn.laws import Law
 from orthogen.plans.plan import Plan
-from orthogen.plans.ratios import Chances, cumulative_ratios, stage_chances
+from orthogen.plans.ratios import Chances, cumulative_ratios, stage_chances, survival_shares
 
+Noise = Literal["independent", "paired", "even"]
 SMALLEST_CHANCE = 1e-3  # keeps a ratio finite; the training floor and cap would bias an interval
 
 
@@ -37,16 +44,14 @@ class Windows:
 
     Attributes:
         fold_of: For each patient, the fold whose nuisances serve them.
-        known_chances: The `chances`, if they are already at hand.
-        sibling: Windows of another plan in the same cohort, which have the same `chances`.
+        memo: What is the same under every plan, once it has been found.
     """
 
     nuisances: Nuisances
     plan: Plan
     cohort: Cohort
     fold_of: Tensor
-    known_chances: Chances | None = None
-    sibling: "Windows | None" = None
+    memo: dict[object, Any] = field(default_factory=dict, repr=False)
 
     @cached_property
     def origins(self) -> Tensor:
@@ -58,12 +63,12 @@ class Windows:
         """Whether the window follows the plan through each stage, (rows, tau)."""
         return self.plan.followed(self.cohort)
 
-    @cached_property
+    @property
     def chances(self) -> Chances:
         """The propensity model's answers at each row. `chances.treatment` is (rows, levels)."""
-        if self.sibling is not None:
-            return self.sibling.chances
-        return self.known_chances or self.nuisances.chances(self.cohort, self.fold_of)
+        if "chances" not in self.memo:
+            self.memo["chances"] = self.nuisances.chances(self.cohort, self.fold_of)
+        return self.memo["chances"]
 
     @cached_property
     def ratios(self) -> Tensor:
@@ -76,6 +81,23 @@ class Windows:
         """The ratios as intervals and diagnostics use them, (rows, tau)."""
         return cumulative_ratios(self.followed, self.stage_chances(SMALLEST_CHANCE))
 
+    @cached_property
+    def final_ratios(self) -> Tensor:
+        """The last of those, (rows,). It keeps no more than that in memory."""
+        return self.under(self.plan).uncapped_ratios[:, -1].clone()
+
+    @cached_property
+    def last_rows(self) -> np.ndarray:
+        """The row that has each window's outcome, where it is followed."""
+        return self.cohort.reached(np.arange(self.cohort.rows), self.plan.tau)
+
+    @cached_property
+    def described(self) -> Tensor:
+        """Whether each window, if it is followed, ends with measured outcomes and no event."""
+        cohort = self.cohort
+        measured = is_measured_after(cohort, np.arange(cohort.rows), self.plan.tau)
+        return measured & ~cohort.has_event[self.last_rows]
+
     @property
     def summary(self) -> Tensor:
         """Each history as numbers: first the latest outcomes, covariates and treatment, (rows, summary)."""
@@ -86,7 +108,7 @@ class Windows:
         return stage_chances(self.plan, self.cohort, self.chances, floor)
 
     def under(self, plan: Plan) -> "Windows":
-        return replace(self, plan=plan, sibling=self)
+        return replace(self, plan=plan)
 
     def select(self, patients: Tensor | slice) -> "Windows":
         rows = self.cohort.layout.select(patients if isinstance(patients, slice) else patients.numpy())[1]
@@ -94,46 +116,68 @@ class Windows:
             self,
             cohort=self.cohort.select(patients),
             fold_of=self.fold_of[patients],
-            known_chances=Chances(*(table[rows] for table in self.chances)),
-            sibling=None,
+            memo={"chances": Chances(*(table[rows] for table in self.chances))},
         )
 
-    def terms(self, weights: Tensor) -> Terms:
+    def survival_shares(self, floor: float) -> Tensor | None:
+        """For each weight of the doubly robust risk, (rows, tau + 1). None without events."""
+        if not self.cohort.events:
+            return None
+        return pad(survival_shares(self.plan, self.cohort, self.chances, floor), (0, 1))
+
+    def terms(self, weights: Tensor, shares: Tensor | None = None) -> Terms:
         """Of a risk with a weight per stage and one for the observed outcome, (rows, tau + 1)."""
-        return Terms.of(torch.where(self.origins[:, None], weights, 0.0))
+        terms = Terms.of(torch.where(self.origins[:, None], weights, 0.0))
+        return terms if shares is None else terms._replace(survival_share=shares[terms.row, terms.column])
 
     def doubly_robust_terms(self) -> Terms:
         """Summing weight * mean f(y) over an origin's terms estimates E f(Y) under the plan."""
-        return self.terms(orthogonal_weights(self.uncapped_ratios.double()))
+        weights = orthogonal_weights(self.uncapped_ratios.double())
+        return self.terms(weights, self.survival_shares(SMALLEST_CHANCE))
 
-    def outcomes(self, terms: Terms, draws: int, generator: torch.Generator, coupled: bool = True) -> Tensor:
+    def outcomes(
+        self, terms: Terms, draws: int, generator: torch.Generator, noise: Noise = "paired"
+    ) -> Tensor:
         """Each term's outcomes: draws from its stage's law at that stage's row, or the observed one.
 
         Args:
             terms: From `terms`.
             draws: How many for each.
             generator: Their randomness.
-            coupled: Whether draws come in antithetic pairs, with noise that a window's stages share,
-                so that it cancels in the differences between them.
+            noise: Unless it is `independent`, draws come in antithetic pairs, with noise that a window's
+                stages share, so that it cancels in the differences between them. `even` also spreads them.
 
         Returns:
-            (terms, draws, D), or (terms, 1, D) if all are observed.
+            (terms, draws, width), or (terms, 1, width) if all are observed. With events they are `Marked`.
         """
+        origin = terms.row.numpy()
+        stage = terms.column.numpy()
+        outcomes = self.cohort.outcomes
+
+        def base() -> Tensor:
+            if noise == "independent":
+                return normal_noise(len(origin), draws, outcomes, generator, paired=False)
+            size = int(self.origins.sum()), draws, outcomes
+            shared = even_noise(*size, generator) if noise == "even" else normal_noise(*size, generator, True)
+            return shared[self.origins.cumsum(0)[origin] - 1]
+
+        def sources(drawn: np.ndarray, row: np.ndarray) -> Iterator[tuple[np.ndarray, Law, Tensor]]:
+            fold_of_term = self.fold_of.numpy()[self.cohort.layout.patient[origin]]
+            for number in range(self.plan.tau):
+                for fold, laws in enumerate(self.nuisances.continuation(self.plan)):
+                    mine = np.flatnonzero(drawn & (stage == number) & (fold_of_term == fold))
+                    if len(mine):
+                        yield mine, laws[number], self._views(laws[number], fold, row[mine], number)
+
+        sought = Sought(origin, stage, np.full(len(origin), self.plan.tau), terms.survival_share)
+        return term_outcomes(self.cohort, sought, base, sources, generator)
+
+    def _views(self, law: Law, fold: int, rows: np.ndarray, stage: int) -> Tensor:
+        """A shared law's encoder is run once, for all stages and plans."""
         cohort = self.cohort
-        observed = terms.column == self.plan.tau
-        labels = cohort.ahead(cohort.labels, self.plan.tau)[terms.row[observed], None]
-        if observed.all():
-            return labels
-        sources = int(self.origins.sum()) if coupled else len(terms.row)
-        outcomes = normal_noise(sources, draws, cohort.outcomes, generator, paired=coupled)
-        if coupled:
-            outcomes = outcomes[self.origins.cumsum(0)[terms.row] - 1]
-        outcomes[observed] = labels
-        fold_of_term = self.fold_of[cohort.patient[terms.row]]
-        for stage in range(self.plan.tau):
-            for fold, laws in enumerate(self.nuisances.continuation(self.plan)):
-                mine = (terms.column == stage) & (fold_of_term == fold)
-                origins = torch.zeros_like(self.origins).index_fill_(0, terms.row[mine], True)
-                view = views(laws[stage], cohort, cohort.ahead(origins, -stage), self.plan.rest(stage))
-                outcomes[mine] = draw(laws[stage].family.pseudo_outcomes, view, outcomes[mine], generator)
-        return outcomes
+        if not self.nuisances.problem.settings.method.shared:
+            return views_at(law, cohort.histories, rows)
+        if fold not in self.memo:
+            unseen = cohort.at_risk & (self.fold_of[cohort.patient] == fold)
+            self.memo[fold] = contexts(law, cohort.histories, np.flatnonzero(unseen.numpy()))
+        return views_from(law, self.memo[fold], cohort, rows, self.plan.rest(stage))

@@ -60,6 +60,11 @@ class Additive(nn.Module):
         linear.fit_logistic(train, self._doubt(horizon))
         self._install(horizon, linear)
 
+    def fit_hazards(self, horizon: int, x: Tensor, counts: Tensor, smooth: bool) -> None:
+        linear = FixedLinear(x.shape[1], self.bias.shape[1])
+        linear.fit_hazards(x, counts, self._doubt(horizon), smooth)
+        self._install(horizon, linear)
+
     def _doubt(self, horizon: int) -> Tensor:
         step = torch.full((self.per_step,), INTERACTION_DOUBT)
         step[: self.levels] = STEP_DOUBT

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 SPARSITIES = (0.3, 1.0, 3.0)
 ROUNDS = 6
 CONVEX_ROUNDS = 3
 FEW_ROWS = 10_000
+SMOOTH_EVIDENCE = 3.0  # events that a row is worth, if its label is a modelled hazard
 WIDEST_PRIOR = 8.0  # a wider one changes little, and slows the solver
 
 
@@ -88,6 +89,29 @@ class FixedLinear(nn.Module):
             rows=1 / float(share.square().sum()),
             doubt=doubt,
         )
+
+    def fit_hazards(
+        self, x: Tensor, counts: Tensor, doubt: Tensor | float = 1.0, smooth: bool = False
+    ) -> None:
+        """Multinomial regression of each event against none. Its evidence is the events, and not the rows.
+
+        Args:
+            x: The features.
+            counts: Weighted shares without an event, and then with each, (n, outputs + 1).
+            doubt: As for `fit_convex`.
+            smooth: Whether the shares are a model's chances, which vary far less than events do.
+        """
+        weights = counts.sum(1)
+        counts = counts * weights.sum() / weights.square().sum().clamp(min=1e-12)
+        totals = counts.sum(0) + (1e-6 if smooth else 0.1)
+        crude = (totals[1:] / totals[0]).log()
+        events = float(totals[1:].sum())
+
+        def loss(logits: Tensor) -> Tensor:
+            return -(counts * pad(logits + crude, (1, 0)).log_softmax(-1)).sum() / events
+
+        self.fit_convex(x, loss, SMOOTH_EVIDENCE * float(totals.sum()) if smooth else events, doubt)
+        self.bias += crude
 
     def fit_convex(
         self, x: Tensor, loss: Callable[[Tensor], Tensor], rows: float, doubt: Tensor | float = 1.0

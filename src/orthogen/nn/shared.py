@@ -10,6 +10,7 @@ from orthogen.data.cohort import Cohort
 from orthogen.data.histories import Courses, HistoryBatch, Shape
 from orthogen.nn.additive import Additive
 from orthogen.nn.encoder import EncoderFactory
+from orthogen.nn.events import Eventful, accumulated, log_shares
 from orthogen.nn.families import Family, Scaled
 from orthogen.nn.laws import Law
 from orthogen.nn.layers import SmallLinear, ZeroLinear
@@ -29,11 +30,12 @@ class SharedLaw(Law):
     A location is the horizon's linear start, plus the rollout's move, plus as much of the earlier moves as
     the `drift`, a regression of the outcome on its last value, carries over. Where the rollout can follow
     the outcome from step to step, it learns to `distrust` the start and to build on the drift alone.
+    With events, each step has hazards too, from a linear start and the rollout's state.
 
     Args:
         shape: Of the data.
         encoder: Builds its encoder.
-        family: Builds its family from the width of a context.
+        family: Builds the measured outcomes' family from the width of a context.
         repertoire: The plans that it answers for.
         width: Of the rollout's state.
     """
@@ -50,7 +52,8 @@ class SharedLaw(Law):
     ) -> None:
         super().__init__(shape, encoder)
         self.repertoire = repertoire
-        self.family = family(width)
+        measured = family(width)
+        self.family = Eventful(measured, shape.events) if shape.events else measured
         located, spread, _ = self.family.sizes
         horizon = repertoire.horizon
         frequencies = 0 if shape.binary else self.encoder.frequencies
@@ -58,7 +61,7 @@ class SharedLaw(Law):
         modifiers = min(shape.token, MOST_INTERACTIONS // (horizon * max(shape.levels - 1, 1)))
         self.start = Additive(self.reader.width, modifiers, shape.levels, horizon, located)
         self.drift = FixedLinear(located + shape.levels, located)
-        self.carries = isinstance(self.family, Scaled) and shape.past_outcomes > 0
+        self.carries = isinstance(measured, Scaled) and shape.past_outcomes > 0
         self.register_buffer("spreads", torch.zeros(horizon, spread))
         context = self.encoder.context_width
         self.enter = nn.Identity() if context == width else nn.Linear(context, width)
@@ -67,6 +70,14 @@ class SharedLaw(Law):
         self.rollout = Rollout(width, len(repertoire.choices), shape.levels, located, frequencies)
         self.head = ZeroLinear(width, spread)
         self.distrust = nn.Parameter(torch.zeros(2, located))
+        if shape.events:
+            self.hazard_start = Additive(self.reader.width, modifiers, shape.levels, horizon, shape.events)
+            self.hazard_head = ZeroLinear(width, shape.events)
+
+    @property
+    def measured(self) -> Family:
+        """The family of the measured outcomes."""
+        return self.family.survivors if isinstance(self.family, Eventful) else self.family
 
     def courses(self, cohort: Cohort, rows: np.ndarray, plan: Plan | None) -> Courses | None:
         assert plan is not None
@@ -84,11 +95,17 @@ class SharedLaw(Law):
         asked = horizon * len(context) + row
         state = torch.cat(states).index_select(0, asked)
         spread = self.head(state) + self.spreads.index_select(0, horizon)
-        return self.family.view(torch.cat(locations).index_select(0, asked), spread, state)
+        view = self.measured.view(torch.cat(locations).index_select(0, asked), spread, state)
+        if not self.shape.events:
+            return view
+        logits = self.hazard_start(features, steps[..., : self.shape.levels])
+        events = accumulated(logits + self.hazard_head(torch.stack(states, 1)))
+        return torch.cat([events.transpose(0, 1).flatten(0, 1).index_select(0, asked), view], -1)
 
     def _roll(self, state: Tensor, features: Tensor, steps: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The state and the location after each step."""
-        located = self.family.sizes[0]
+        family = self.measured
+        located = family.sizes[0]
         mix = steps[..., : self.shape.levels]
         starts = self.start(features, mix)
         location = features[:, :located] * self.carries
@@ -103,8 +120,8 @@ class SharedLaw(Law):
         locations = []
         for step, base in zip(steps.unbind(1), bases.unbind(1), strict=True):
             state, move = self.rollout(state, location, step)
-            if isinstance(self.family, Scaled):
-                move = move @ self.family.factor.T
+            if isinstance(family, Scaled):
+                move = move @ family.factor.T
             location = torch.addmm(base + move, location, carry)
             states.append(state)
             locations.append(location)
@@ -121,6 +138,13 @@ class SharedLaw(Law):
         location = self.start(features, self.reader(features, courses.steps)[..., : self.shape.levels])[:, -1]
         return location.sigmoid() if self.shape.binary else location
 
+    def linear_shares(self, summary: Tensor, courses: Courses) -> Tensor:
+        """The start's chance of reaching the last step and then having no event, or each, (R, events + 1)."""
+        features = self.reader.features(summary, courses)
+        mix = self.reader(features, courses.steps)[..., : self.shape.levels]
+        logs = log_shares(self.hazard_start(features, mix))
+        return (logs[:, :-1, :1].sum(1) + logs[:, -1]).exp()
+
     def begin(
         self, horizon: int, train: Examples, validation: Examples, noise: Tensor | float = 0.0
     ) -> Tensor | float:
@@ -135,7 +159,7 @@ class SharedLaw(Law):
         Returns:
             The outcome's covariance about the start.
         """
-        family = self.family
+        family = self.measured
         if self.shape.binary:
             self.start.fit_logistic(horizon, train)
         if not isinstance(family, Scaled):
@@ -155,5 +179,5 @@ class SharedLaw(Law):
 def merged_weights(laws: Sequence[Law]) -> dict[str, Tensor]:
     """The first law's weights with the mean of all their linear starts, which rests on every patient."""
     states = [law.state_dict() for law in laws]
-    linear = [name for name in states[0] if name.startswith(("start.", "reader."))]
+    linear = [name for name in states[0] if name.startswith(("start.", "hazard_start.", "reader."))]
     return states[0] | {name: torch.stack([state[name] for state in states]).mean(0) for name in linear}

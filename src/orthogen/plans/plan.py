@@ -69,11 +69,15 @@ class Plan:
         choice = self.stages[stage]
         return torch.full_like(cohort.treatments, choice) if isinstance(choice, int) else choice(cohort)
 
+    def takes(self, cohort: Cohort, stage: int) -> Tensor:
+        """The rows that have the treatment of `stage`."""
+        given = (cohort.treatments == self.assigned(cohort, stage)) & (cohort.treatments != UNKNOWN)
+        return cohort.at_risk & given
+
     def complies(self, cohort: Cohort, stage: int) -> Tensor:
         """The rows that have the treatment of `stage`, and after which the patient is seen."""
-        seen = cohort.observed if stage == self.tau - 1 else cohort.at_risk
-        given = (cohort.treatments == self.assigned(cohort, stage)) & (cohort.treatments != UNKNOWN)
-        return cohort.at_risk & given & cohort.ahead(seen, 1)
+        seen = cohort.observed if stage == self.tau - 1 else cohort.accounted
+        return self.takes(cohort, stage) & cohort.ahead(seen, 1)
 
     def faces(self, cohort: Cohort, stage: int) -> Tensor:
         """The rows at which `stage` can fall, having complied with the stage before it."""
@@ -85,13 +89,22 @@ class Plan:
         return self.complies(cohort, stage) & self.due(cohort, stage)
 
     def followed(self, cohort: Cohort) -> Tensor:
-        """Whether the window from each row follows the plan through each stage, (rows, tau)."""
+        """Whether the window from each row follows the plan through each stage, (rows, tau).
+
+        A patient who follows it until their event or discharge has followed all of it.
+        """
         complied = [cohort.ahead(self.complies(cohort, stage), stage) for stage in range(self.tau)]
+        if cohort.shape.ends:
+            complied = [rows | cohort.ended_within(stage) for stage, rows in enumerate(complied)]
         return torch.stack(complied, -1).cummin(-1).values & self.origins(cohort)[:, None]
 
     def completed(self, cohort: Cohort) -> Tensor:
         """The origins from which it is followed to its outcome."""
         return self.followed(cohort)[:, -1]
+
+    def outlasted(self, cohort: Cohort) -> Tensor:
+        """Those from which every one of its stages is taken, since no ending comes before the last."""
+        return self.completed(cohort) & ~cohort.ended_within(self.tau - 1)
 
     def require_support(self, cohort: Cohort) -> None:
         """Refuses a plan that has no origin, or a stage that nobody takes."""

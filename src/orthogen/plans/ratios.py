@@ -16,22 +16,72 @@ class Chances(NamedTuple):
         treatment: The chance of getting the level.
         next_row: Given the level, that of being at risk at the next step.
         label: Given the level, that of having the next outcome measured.
+        known: Where courses can end, the chance that the next status is known, and otherwise 1. The two
+            before it are then among those whose status is known, and who could have a row or a label.
     """
 
     treatment: Tensor
     next_row: Tensor
     label: Tensor
+    known: Tensor
+
+    @classmethod
+    def certain(cls, cohort: Cohort) -> "Chances":
+        return cls(*torch.ones(len(cls._fields), cohort.rows, cohort.levels))
+
+    def of_levels(self, level: Tensor) -> "Chances":
+        """Those of one level for each row, (rows,)."""
+        index = level.clamp(min=0)[:, None]  # nobody follows an undecided rule
+        return Chances(*(table.gather(1, index)[:, 0] for table in self))
+
+
+def label_due(cohort: Cohort) -> Tensor:
+    """Where courses can end, the rows after which a measured outcome is needed, and might be blank."""
+    recorded = cohort.outcome_steps[cohort.step] | cohort.discharged
+    return cohort.ahead(cohort.known & ~cohort.has_event & recorded, 1)
+
+
+def onward_chance(cohort: Cohort, chances: Chances, last: bool) -> Tensor:
+    """Given the next status, the chance of having all else that a window needs then, (rows,).
+
+    Args:
+        cohort: The patients.
+        chances: Of one level for each row.
+        last: Whether the window ends there.
+    """
+    if not cohort.shape.ends:
+        return chances.label if last else chances.next_row
+    label = torch.where(label_due(cohort), chances.label, 1.0)
+    return label if last else torch.where(cohort.ahead(cohort.ended, 1), label, chances.next_row)
 
 
 def stage_chances(plan: Plan, cohort: Cohort, chances: Chances, floor: float) -> Tensor:
     """The chance of taking each stage of each row's window and staying observed, (rows, tau)."""
     columns = []
     for stage in range(plan.tau):
-        level = plan.assigned(cohort, stage).clamp(min=0)[:, None]  # nobody follows an undecided rule
-        staying = chances.label if stage == plan.tau - 1 else chances.next_row
-        taken = chances.treatment.gather(1, level)[:, 0].clamp(min=floor)
-        seen = staying.gather(1, level)[:, 0].clamp(min=floor)
-        columns.append(cohort.ahead(taken * seen, stage))
+        mine = chances.of_levels(plan.assigned(cohort, stage))
+        seen = mine.known * onward_chance(cohort, mine, last=stage == plan.tau - 1)
+        chance = cohort.ahead(mine.treatment.clamp(min=floor) * seen.clamp(min=floor), stage)
+        columns.append(chance.masked_fill(cohort.ended_within(stage), 1.0) if cohort.shape.ends else chance)
+    return torch.stack(columns, -1)
+
+
+def survival_shares(plan: Plan, cohort: Cohort, chances: Chances, floor: float) -> Tensor:
+    """How far each stage's term of Eq. 71 moves toward its law among the step's survivors, (rows, tau).
+
+    A patient can be lost after surviving a step. That is a second loss within it, with a ratio and a term
+    of its own. With r the step's ratio before it and r' after it, the stage's law has the weight 1 - r and
+    the survivors' law r - r'. They share their draws, so they make one term.
+    """
+    survives = cohort.ahead(cohort.known & ~cohort.has_event, 1)
+    columns = []
+    for stage in range(plan.tau):
+        mine = chances.of_levels(plan.assigned(cohort, stage))
+        before = 1 / (mine.treatment.clamp(min=floor) * mine.known.clamp(min=floor))
+        onward = onward_chance(cohort, mine, last=stage == plan.tau - 1).clamp(min=floor)
+        after = before * plan.complies(cohort, stage) / onward
+        share = torch.where(after == before, 0.0, (before - after) / (1 - after))
+        columns.append(cohort.ahead(share * (plan.takes(cohort, stage) & survives), stage))
     return torch.stack(columns, -1)
 
 

@@ -37,7 +37,8 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
     ):
         outcome["resolution"] = 0.0 if outcome["kind"] == "continuous" else 1.0
         outcome["kind"] = "binary" if outcome["kind"] == "binary" else "numeric"
-        move_cuts(averages, stored_cuts(Outcome(**outcome), named), tensors)
+        thresholds = [] if outcome["kind"] == "binary" else [*outcome["grid"], *named]
+        move_cuts(averages, stored_cuts(Outcome(**outcome), thresholds), tensors)
     slots = tensors[evidence["followers"]["patients"]].shape
     tensors["dominated"] = torch.zeros(len(encoding["outcomes"]), *slots, dtype=torch.bool)
     evidence["everyone"] = {

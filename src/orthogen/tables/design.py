@@ -13,7 +13,7 @@ from orthogen.errors import InputError, Problems
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import resolve_plan
 from orthogen.tables.encoding import Encoding
-from orthogen.tables.endings import require_ordinary_outcomes
+from orthogen.tables.event_like import require_ordinary_outcomes
 from orthogen.tables.fingerprints import OF_GRIDS, fingerprint, grid_fingerprint
 from orthogen.tables.panel import Panel
 from orthogen.tables.starts import with_starts
@@ -92,7 +92,11 @@ class Design:
         differs = InputError(DIFFERS)
         records = panel.all_records if is_old else panel.records
         text = {encoding.roles.treatment, *encoding.text_columns}
-        if panel.roles.parts != encoding.roles.parts or set(records.labels) != text:
+        same_roles = (panel.roles.parts, panel.roles.discharge) == (
+            encoding.roles.parts,
+            encoding.roles.discharge,
+        )
+        if not same_roles or set(records.labels) != text:
             raise differs
         timing = encoding.timing
         if records.clock.time(1) != timing.clock.time(1) or panel.timing.final != timing.final:

@@ -1,36 +1,42 @@
 """All that a model remembers of its table, and the way from records to a cohort."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
-from orthogen.data.cohort import UNKNOWN, Cohort, status_of
+from orthogen.data.cohort import UNKNOWN, Cohort
+from orthogen.data.layout import pick
 from orthogen.data.limits import MAX_FEATURES, MIN_DISCLOSED
-from orthogen.data.scaling import Array
+from orthogen.data.scaling import Array, Scaler
 from orthogen.errors import InputError, Problems
 from orthogen.plans.rules import Vocabulary
 from orthogen.tables.completeness import Completeness
 from orthogen.tables.disclosure import Readings
 from orthogen.tables.features import Feature, common_levels, recode
-from orthogen.tables.outcomes import Outcome
+from orthogen.tables.outcomes import Outcome, choose_outcome
 from orthogen.tables.panel import Panel
 from orthogen.tables.placement import require_size
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
+from orthogen.tables.shapes import Predictors
 from orthogen.tables.timeline import Timeline
 from orthogen.tables.timing import Timing
 
 COVARIATES_LINEAR_TO = 4.0
 OUTCOMES_LINEAR_TO = 8.0
+SHAPING_COLUMNS = 30
+PLACING_SWEEPS = 3
 RARE = "(rare levels)"
 
 
 def shared_timing(panel: Panel) -> Timing:
     """The panel's timing, ended where enough patients still have an outcome: no longest stay is kept."""
     timing = panel.timing
-    timeline = Timeline(panel.records, panel.roles, timing, timing.steps)
-    lasts = np.sort(timeline.layout.last_step(timeline.observed()))
+    roles = panel.roles
+    timeline = Timeline(panel.records, roles, timing, timing.steps)
+    by_status = roles.ends and (roles.discharge or not timing.final)
+    lasts = np.sort(timeline.layout.last_step(timeline.survives() if by_status else timeline.measured()))
     last = lasts[-MIN_DISCLOSED] if len(lasts) >= MIN_DISCLOSED else 0
     return replace(timing, steps=int(last) + 1) if last > 0 else timing
 
@@ -46,19 +52,36 @@ def treatment_levels(records: Records, treatment: str) -> list[str]:
     return [*levels, RARE] if len(np.unique(codes.values)) > len(levels) else levels
 
 
+def known_before(timeline: Timeline, rows: np.ndarray, name: str) -> Array:
+    """A column's latest value at the step before each of these rows."""
+    layout = timeline.layout
+    return pick(layout.fill_forward(timeline.known(name)), layout.ahead(-1)[rows])
+
+
 def fit_outcomes(timeline: Timeline) -> list[Outcome]:
-    labels = timeline.labels()
-    observed = timeline.observed()
     roles = timeline.roles
+    layout = timeline.layout
+    labels = timeline.labels()
+    rows = timeline.measured()
+    if timeline.timing.final:  # once for each patient
+        rows &= layout.step == layout.last_step(rows)[layout.patient]
+    given = known_before(timeline, rows, roles.treatment)
+    numeric = [name for name in roles.covariates + roles.static if name not in timeline.records.labels]
+    columns = [known_before(timeline, rows, name) for name in numeric[:SHAPING_COLUMNS]]
+    others = np.column_stack(
+        [given[:, None] == np.arange(len(timeline.records.labels[roles.treatment])), *columns]
+    )
+    others = np.nan_to_num(Scaler.fit(1.0 * others)(others)).clip(-COVARIATES_LINEAR_TO, COVARIATES_LINEAR_TO)
     problems = Problems()
     outcomes = []
     for j, name in enumerate(roles.outcomes):
+        previous = known_before(timeline, rows, name)
+        if name in timeline.timing.final:
+            previous[:] = np.nan
         with problems.noted():
-            readings = Readings(labels[observed, j], timeline.layout.patient[observed])
-            outcomes.append(Outcome.fit(name, readings, roles.stated_kind(name)))
-    if len(roles.outcomes) > 1:
-        binary = [outcome.name for outcome in outcomes if outcome.kind == "binary"]
-        problems.messages += [f"Outcome '{n}' is binary, so it must be the only outcome." for n in binary]
+            readings = Readings(labels[rows, j], layout.patient[rows])
+            known = Predictors(others, previous)
+            outcomes.append(Outcome.fit(name, readings, roles.stated(name), known, len(roles.outcomes) == 1))
     problems.raise_any()
     return outcomes
 
@@ -71,8 +94,10 @@ class Encoding:
         levels: The treatment's levels, by code. Those that too few patients have share the last, RARE.
         history: The outcomes that are history too.
         covariates: Time-varying and static covariates.
-        label_steps: The steps at which the study records the outcome.
+        label_steps: The steps at which the study records the outcome, or its events.
         completeness: What the training histories lacked.
+        measured_steps: With events, those at which it records the `outcomes` too.
+        repeated: The columns of endings that are constant within each patient.
     """
 
     roles: Roles
@@ -83,6 +108,8 @@ class Encoding:
     covariates: list[Feature]
     label_steps: list[int]
     completeness: Completeness
+    measured_steps: list[int] | None = None
+    repeated: list[str] = field(default_factory=list)
 
     @classmethod
     def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
@@ -96,7 +123,7 @@ class Encoding:
         with problems.noted():
             levels = treatment_levels(records, roles.treatment)
         with problems.noted():
-            outcomes = fit_outcomes(timeline)
+            outcomes = fit_outcomes(timeline) if roles.outcomes else []
         problems.raise_any()
         decisions = timeline.at_risk & training[layout.patient] & (layout.step < timing.steps - 1)
 
@@ -104,15 +131,19 @@ class Encoding:
             values = timeline.known(name)[decisions]
             return Feature.fit(name, values, layout.patient[decisions], records.labels.get(name))
 
+        measured = np.flatnonzero(timeline.by_step(timeline.measured())).tolist()
+        survived = np.flatnonzero(timeline.by_step(timeline.survives())).tolist()
         return cls(
             roles=roles,
             timing=timing,
             levels=levels,
             outcomes=outcomes,
-            history=[feature(name) for name in roles.outcomes if name not in timing.final],
+            history=[replace(feature(y.name), warp=y.warp) for y in outcomes if y.name not in timing.final],
             covariates=[feature(name) for name in roles.covariates + roles.static],
-            label_steps=np.flatnonzero(timeline.by_step(timeline.observed())).tolist(),
+            label_steps=survived if roles.events else measured,
             completeness=Completeness.of(timeline),
+            measured_steps=measured if roles.events else None,
+            repeated=[] if records.endings is None else records.endings.repeated,
         )
 
     @property
@@ -132,7 +163,25 @@ class Encoding:
 
     @property
     def binary(self) -> bool:
-        return self.outcomes[0].kind == "binary"
+        return [outcome.kind for outcome in self.outcomes] == ["binary"]
+
+    @property
+    def answers(self) -> list[Outcome]:
+        """All that can be asked about: the outcomes, and then the events."""
+        return self.outcomes + [Outcome.binary(name) for name in self.roles.events]
+
+    def choose(self, outcome: str | None) -> int:
+        """A place among the `answers`. With no measured outcome, that of the event needs no name."""
+        return choose_outcome(self.answers, outcome if self.outcomes else outcome or self.roles.event)
+
+    def time_of(self, name: str, step: int) -> float:
+        """That of the row which holds what is known of an outcome or an event at this step."""
+        return self.timing.decision_time(step - self.roles.is_after(name))
+
+    def measures_at(self, step: int) -> bool:
+        """With events, whether the outcomes are recorded at a step, or would be if the study went on."""
+        steps = self.measured_steps
+        return steps is None or step in steps or (not self.timing.final and step > max(steps, default=step))
 
     @property
     def tallies(self) -> list[str]:
@@ -163,26 +212,42 @@ class Encoding:
         for code, name in enumerate(self.tallies):
             state[name] = layout.count_before(treatments == code).astype(float)
         written = timeline.labels()
-        exact = np.stack([y.standardise(written[:, j]) for j, y in enumerate(self.outcomes)], -1)
+        given = treatments[:, None] == np.arange(len(self.levels))
+        decision = np.column_stack([given, inputs[:, :SHAPING_COLUMNS]])
+        exact = written.copy()
+        for j, outcome in enumerate(self.outcomes):
+            exact[:, j] = outcome.standardise(written[:, j])
+        steps = np.arange(timeline.steps)
+        measured = self.measured_steps
         return Cohort(
             layout=layout,
-            status=status_of(torch.as_tensor(timeline.at_risk)),
+            status=torch.as_tensor(timeline.status),
             covariates=torch.as_tensor(inputs[:, len(self.history) :]),
             past_outcomes=torch.as_tensor(inputs[:, : len(self.history)]),
             treatments=torch.as_tensor(np.nan_to_num(treatments, nan=UNKNOWN)).long(),
-            labels=torch.as_tensor(self._labels(written)),
-            observed=torch.as_tensor(timeline.observed()),
-            label_steps=torch.as_tensor(np.isin(np.arange(timeline.steps), self.label_steps)),
+            labels=torch.as_tensor(self._labels(written, decision[layout.ahead(-1)])),
+            observed=torch.as_tensor(timeline.observed(measured)),
+            label_steps=torch.as_tensor(np.isin(steps, self.label_steps)),
             levels=len(self.levels),
             binary=self.binary,
             state={name: torch.as_tensor(values) for name, values in state.items()},
             recorded=torch.as_tensor(np.nan_to_num(exact)),
+            events=len(roles.events),
+            discharges=roles.discharge,
+            measured_steps=None if measured is None else torch.as_tensor(np.isin(steps, measured)),
         )
 
-    def _labels(self, written: Array) -> np.ndarray:
+    def _labels(self, written: Array, known: Array) -> np.ndarray:
         """Outcomes, (rows, D), on the networks' scale, and 0 where any of them is blank."""
         rng = np.random.default_rng(0)
-        labels = np.stack([y.encode(written[:, j], rng) for j, y in enumerate(self.outcomes)], -1)
+        labels = written.copy()
+        for j, outcome in enumerate(self.outcomes):
+            labels[:, j] = outcome.encode(written[:, j], rng)
+        heaped = [j for j, outcome in enumerate(self.outcomes) if outcome.spikes]
+        # A place within a mass heeds the other outcomes too, so that the two stay as related as they are.
+        for j in heaped * (PLACING_SWEEPS if len(heaped) > 1 else 1):
+            others = np.nan_to_num(np.delete(labels, j, 1))
+            labels[:, j] = self.outcomes[j].encode(written[:, j], rng, np.column_stack([others, known]))
         return np.where(np.isnan(labels).any(-1, keepdims=True), 0.0, labels).astype(np.float32)
 
     def _inputs(self, timeline: Timeline) -> tuple[np.ndarray, dict[str, Array]]:

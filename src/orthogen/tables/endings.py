@@ -1,225 +1,203 @@
-"""Refuses outcomes that are tied to the end of a patient's record.
+"""How and when each patient's rows end: by an event, a competing one, censoring or discharge."""
 
-The estimator takes everyone who leaves for a dropout. If the outcome is why they left, it would give
-the last step's hazard and call that the risk.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import bdtr
+import pandas as pd
 
-from orthogen.data.layout import ABSENT, pick
+from orthogen.data.cohort import Status
+from orthogen.data.layout import STRIDE
+from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
-from orthogen.tables.panel import Panel
-from orthogen.tables.records import Records
-from orthogen.tables.roles import among
+from orthogen.readers.cells import distinct, place, read_numbers
+from orthogen.tables.placement import Placement, column
+from orthogen.tables.roles import Roles
 
+NEVER = STRIDE - 1
 SLIPS = 0.05  # real tables have errors, so "never" means less than this share
-MOST_GOING_ON = 0.25  # stray rows after a death must not hide it
-LEAST_RECURRENCES = 10
-CODES_TRIED = 5
-CHANCE = 1e-4
-GUIDE = 'See "Events" in docs/your-data.md.'
 
 
-def require_ordinary_outcomes(panel: Panel, longest_plan: int) -> None:
-    problems = Problems()
-    for name in panel.roles.outcomes:
-        with problems.noted():
-            if name in panel.timing.final:
-                require_recorded_at_end(panel, name)
-            else:
-                require_no_event(panel, name, longest_plan)
-                require_changing(panel, name)
-    problems.raise_any()
-
-
-def require_recorded_at_end(panel: Panel, name: str) -> None:
-    records = panel.records
-    layout = records.layout
-    written = records.written(name)
-    last = layout.last_step(written)
-    last_row = layout.last_step(np.ones_like(written))
-    early = (last >= 0) & (last < last.max())
-    clock = panel.roles.time
-    end = records.clock.time(int(last.max()))
-    if last.max() == 0 and last_row.max() > 0:
+def flag_values(cells: pd.Series, decimal: str | None) -> Array:
+    """0, 1 or NaN."""
+    values, text = read_numbers(cells, decimal)
+    wrong = text | ~(np.isin(values, [0, 1]) | np.isnan(values))
+    if wrong.any():
+        first = int(wrong.argmax())
         raise InputError(
-            f"Outcome '{name}' is written only at {clock} {end}, in the patients' first rows. If it is how "
-            "their follow-up ended, write it in their last row or in all. If it was really measured then, "
-            f"set follow_up={end}."
+            f"Column '{cells.name}' must hold 1 where it has happened and otherwise 0, but "
+            f"{place(cells, first)} has '{cells.iloc[first]}' ({wrong.sum()} such cells in all). "
+            "If it codes several endings, give each a column of its own."
         )
-    if not early.any():
+    return values
+
+
+def first_tick(placement: Placement, rows: np.ndarray) -> np.ndarray:
+    """Each patient's among the rows of a mask, or NEVER."""
+    ticks = np.full(len(placement.ids), NEVER)
+    np.minimum.at(ticks, placement.patient[rows], placement.tick[rows])
+    return ticks
+
+
+def last_tick(placement: Placement, rows: np.ndarray) -> np.ndarray:
+    """Each patient's among the rows of a mask, or -1."""
+    ticks = np.full(len(placement.ids), -1)
+    np.maximum.at(ticks, placement.patient[rows], placement.tick[rows])
+    return ticks
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One column that ends rows. Its arrays have a tick for each patient: that at whose decision it is known.
+
+    Attributes:
+        raised: When it has happened, or NEVER.
+        clear: The last at which it has not.
+        repeated: Whether it is constant within each patient, and so belongs to their last step.
+    """
+
+    raised: np.ndarray
+    clear: np.ndarray
+    repeated: bool
+
+    @classmethod
+    def of(cls, cells: pd.Series, roles: Roles, placement: Placement, treated: np.ndarray) -> "Flag":
+        """`treated` is a mask of the rows that have a treatment."""
+        values = flag_values(cells, roles.decimal)
+        after = roles.is_after(str(cells.name))
+        everywhere = np.ones(len(values), bool)
+        raised = first_tick(placement, values == 1)
+        clear = last_tick(placement, values == 0)
+        require_no_revert(str(cells.name), placement, raised, clear)
+        last = last_tick(placement, everywhere)
+        if after:  # rows may be padded
+            last_treated = last_tick(placement, treated)
+            last = np.where(last_treated >= 0, last_treated, last)
+        from_start = raised == first_tick(placement, everywhere)
+        changing = (raised < NEVER) & ~from_start
+        going_on = from_start & (last > raised)
+        repeated = bool(going_on.any() and not changing.any())
+        if 0 < changing.sum() < SLIPS * going_on.sum():
+            raise InputError(
+                f"Column '{cells.name}' is 1 from the first row of {going_on.sum()} patients whose rows go "
+                f"on, as if it were repeated on all of them, but it changes within patient "
+                f"'{placement.ids[changing.argmax()]}' ({changing.sum()} in all). Write it one way for all."
+            )
+        if repeated:
+            raised = np.where(raised < NEVER, last, NEVER)
+        elif not after and (from_start & (first_tick(placement, treated) == raised)).sum() >= MIN_DISCLOSED:
+            raise InputError(
+                f"Column '{cells.name}' is 1 in the first row of {from_start.sum()} patients, beside a "
+                "treatment. If it happens after its row's treatment, list it under after_treatment. If "
+                "they had it before they entered, leave them out."
+            )
+        if repeated or not (values == 0).any():  # a blank then means no
+            clear = np.where(repeated & (clear < 0) & (values == 0).any(), clear, last)
+        clear = np.where(raised < NEVER, raised - 1, clear)
+        return cls(np.minimum(raised + after, NEVER), clear + after, repeated)
+
+
+def require_no_revert(name: str, placement: Placement, raised: np.ndarray, clear: np.ndarray) -> None:
+    reverts = clear > raised
+    if not reverts.any():
         return
-    left = early & (last_row < last.max())
-    found = f"{early.sum()} of the {(last >= 0).sum()} patients who have it have it only before then"
-    if np.isin(records.values[name][written], [0, 1]).all():
-        ones = layout.count(records.values[name] == 1) > 0
-        found += f", with {(ones & early).sum()} of its {ones.sum()} 1s"
-    if left.any():
-        found += f"; {left.sum()} of them leave early"
-        ways = [
-            "If it is theirs however long they stayed, as death or a score at 90 days is, fill in their "
-            f"rows up to {clock} {end}, with a treatment level such as 0, and use a rule for "
-            f"the plan. {GUIDE}"
-        ]
-    else:
-        ways = [f"If it is theirs wherever it stands, write it in their row of {clock} {end}."]
-    ways.append("Only if their outcome is really unknown, leave it blank for them.")
-    if layout.count(written).max() == 1 and (last < last_row)[early].any():
-        ways.append("If each value was measured at the time of its row, state final=False.")
+    first = int(reverts.argmax())
+    time = placement.clock.time
     raise InputError(
-        f"Outcome '{name}' is one value per patient, so it is taken as final, at {clock} {end}. But {found}. "
-        f"They would count as dropouts and their outcomes be lost, which biases every answer. "
-        + " ".join(ways)
+        f"Column '{name}' reverts for patient '{placement.ids[first]}': it is 1 at time "
+        f"{time(raised[first])} and 0 at {time(clear[first])} ({reverts.sum()} patients in all). A 1 says "
+        "that it has happened, so later rows must have 1 or a blank, or be left out. If 1 means alive or "
+        "still observed, swap the codes."
     )
 
 
 @dataclass(frozen=True)
-class Aftermath:
-    """What follows one value of an outcome.
+class Endings:
+    """Arrays have one entry per patient. A tick is that at whose decision a thing is first known.
 
     Attributes:
-        have: The patients who have it before the study's last outcome.
-        enter: Those who have another value before it.
-        revert: Those who have another value after it.
-        go_on: Those who have a treatment after it, and then an outcome.
-        usual: The share of other values after which a patient goes on like that.
-        again: The patients who have it a second time.
-        again_by_chance: How many second times its overall rate would give.
+        tick: Of their ending, or NEVER.
+        status: Which it is. LOST is censoring.
+        free_until: The last tick at which they are known to have had no event.
+        seen_until: The same, or a later one at which they are treated.
+        repeated: The columns that are constant within each patient.
+        doubles: How many patients have two endings in one step.
+        rows_after: How many rows come after an ending.
     """
 
-    have: int
-    enter: int
-    revert: int
-    go_on: int
-    usual: float
-    again: int
-    again_by_chance: float
+    tick: np.ndarray
+    status: np.ndarray
+    free_until: np.ndarray
+    seen_until: np.ndarray
+    repeated: list[str]
+    doubles: int
+    rows_after: int
 
     @classmethod
-    def of(cls, panel: Panel, name: str, value: float) -> "Aftermath":
-        records = panel.records
-        layout = records.layout
-        values = records.values[name]
-        written = records.written(name)
-        end = records.tick[written].max()
-        has = values == value
-        had = ~np.isnan(layout.fill_forward(np.where(has, 1.0, np.nan)))
-        earlier_row = np.where(np.diff(layout.patient, prepend=-1) == 0, np.arange(len(layout)) - 1, ABSENT)
-        later = written & (pick(had, earlier_row) == 1)
-        previous = pick(layout.fill_forward(values), earlier_row)
-        treatment = records.values[panel.roles.treatment]
-        if not panel.timing.outcome_after:
-            treatment = pick(treatment, layout.ahead(-1))
-        follows_treatment = ~np.isnan(treatment)
-        goes_on = records.tick < layout.last_step(written & follows_treatment)[layout.patient]
-        others = written & ~has & (records.tick < end)
-
-        def patients(rows: np.ndarray) -> int:
-            return int(np.count_nonzero(layout.count(rows)))
-
-        return cls(
-            have=patients(has & (records.tick < end)),
-            enter=patients(has & ~np.isnan(previous) & (previous != value)),
-            revert=patients(later & ~has),
-            go_on=patients(later & follows_treatment),
-            usual=float(goes_on[others].mean()) if others.any() else 0.0,
-            again=patients(later & has),
-            again_by_chance=float(later.sum() * has.sum() / written.sum()),
+    def of(cls, table: pd.DataFrame, roles: Roles, placement: Placement) -> "Endings":
+        """From all the rows, also those past the follow-up, since a repeated flag belongs to the last."""
+        treated = distinct(column(table, roles.treatment))[0] >= 0
+        problems = Problems()
+        flags = {}
+        for name in roles.flags:
+            with problems.noted():
+                flags[name] = Flag.of(column(table, name), roles, placement, treated)
+        problems.raise_any()
+        kinds = {roles.censored: Status.LOST, roles.competing: Status.COMPETING, roles.event: Status.EVENT}
+        never = np.full(len(placement.ids), NEVER)
+        raised = np.array([*(flag.raised for flag in flags.values()), never])
+        tick = raised.min(0)
+        status = np.array([*(kinds[name] for name in flags), Status.LOST], np.int8)[raised.argmin(0)]
+        status[tick == NEVER] = Status.LOST
+        doubles = int((((raised == tick) & (tick < NEVER)).sum(0) > 1).sum())
+        last_treated = last_tick(placement, treated)
+        free = never if roles.event is None else flags[roles.event].clear
+        if roles.discharge:
+            status[tick == NEVER] = Status.DISCHARGED
+            tick = np.where(tick == NEVER, last_treated + 1, tick)
+            free = never
+        free = np.minimum(np.where(np.isin(status, [Status.EVENT, Status.COMPETING]), NEVER, free), tick - 1)
+        endings = cls(
+            tick=tick,
+            status=status,
+            free_until=free,
+            seen_until=np.minimum(np.maximum(free, last_treated), tick - 1),
+            repeated=[name for name, flag in flags.items() if flag.repeated],
+            doubles=doubles,
+            rows_after=int((placement.tick >= tick[placement.patient]).sum()),
         )
-
-    def ends_record(self, share: float, chance: float) -> bool:
-        """Whether at most this `share` go on, which is far fewer than usual and rarer than `chance`."""
-        few = self.have > 0 and self.go_on <= min(share, self.usual / 2) * self.have
-        return few and self.usual > 0 and bdtr(self.go_on, self.have, self.usual) < chance
+        endings._require_events(roles)
+        return endings
 
     @property
-    def never_reverts(self) -> bool:
-        """Against entries: the 0s of a rare outcome seldom end either, but they begin as seldom."""
-        return self.have > 0 and self.enter > 0 and self.revert <= SLIPS * self.enter
+    def flagged(self) -> np.ndarray:
+        """The patients whose rows end by an event or by censoring."""
+        return (self.tick < NEVER) & (self.status != Status.DISCHARGED)
 
-    @property
-    def never_recurs(self) -> bool:
-        return self.again_by_chance >= LEAST_RECURRENCES and self.again <= SLIPS * self.again_by_chance
-
-
-def by_frequency(values: Array) -> Array:
-    """The distinct values, commonest first."""
-    distinct, counts = np.unique(values, return_counts=True)
-    return distinct[np.argsort(-counts, kind="stable")]
-
-
-def last_values(records: Records, name: str) -> Array:
-    """The commonest values on which records end early, commonest first."""
-    last = records.layout.last_step(records.written(name))
-    early = np.flatnonzero((last >= 0) & (last < last.max()))
-    return by_frequency(records.values[name][records.layout.find(early, last[early])])[:CODES_TRIED]
-
-
-def require_no_event(panel: Panel, name: str, longest_plan: int) -> None:
-    """Either value of a two-valued outcome may be the event, and any code of a score, such as 6 for dead."""
-    values = by_frequency(panel.records.readings(name).values)
-    two_valued = len(values) == 2
-    commonest = values[:CODES_TRIED]  # a code may be carried forward
-    codes = (
-        np.sort(values)[::-1]
-        if two_valued
-        else dict.fromkeys([*last_values(panel.records, name), *commonest])
-    )
-    stated = among(name, panel.roles.absorbing)
-    if stated and longest_plan == 1:
-        return
-    for code in codes:
-        after = Aftermath.of(panel, name, code)
-        # Among a score's many values, some would end a few records by chance.
-        if after.ends_record(SLIPS if stated else MOST_GOING_ON, 1.0 if two_valued else CHANCE):
-            raise InputError(
-                f"Outcome '{name}' is an event: a {code:g} ends the record. Of the {after.have} patients who "
-                f"have one before the last time, {after.go_on} are treated and observed again. The rest "
-                "would count as dropouts, and an answer would be the last step's hazard, not the risk by "
-                f"then. Either ask about one step, and list '{name}' under absorbing; or also carry the "
-                "event forward in filled-in rows, whose treatment is a level such as 0 and not a blank, "
-                f"and use a rule for the plan. {GUIDE}"
-            )
-        if two_valued and not stated and after.never_reverts:
-            raise InputError(
-                f"Outcome '{name}' looks like an event: a {code:g} never reverts. Of the {after.have} "
-                f"patients who have one before the last time, {after.revert} later have another value. If "
-                "treatment ends with it, as with death, an answer would be the last step's hazard, not the "
-                "risk by then. If treatment really goes on, or the plan's rules say that it stops, list "
-                f"'{name}' under absorbing. {GUIDE}"
-            )
-        if two_valued and not stated and after.never_recurs:
-            raise InputError(
-                f"Outcome '{name}' looks like an event: a {code:g} happens only once. Of the {after.have} "
-                f"patients who have one before the last time, {after.again} have another. An answer would "
-                "be the chance of having it in the last step, not the risk by then. Carry it forward to "
-                f"the patient's later rows, and list '{name}' under absorbing. {GUIDE}"
-            )
-
-
-def require_changing(panel: Panel, name: str) -> None:
-    """A final outcome that is taken for history gives the answer away, and every effect becomes 0."""
-    readings = panel.records.readings(name)
-    lowest, highest = readings.extremes()
-    varying = panel.records.varying(name)
-    repeated = (np.unique(readings.patient, return_counts=True)[1] > 1) & (lowest == highest)
-    if not repeated.any():
-        return
-    # Most patients never leave the usual value of a rare outcome, so they tell nothing.
-    counts = np.unique(highest[repeated], return_counts=True)[1]
-    telling = counts.sum() - counts.max()
-    if len(varying) == 0 and telling:
-        raise InputError(
-            f"final says that '{name}' is measured over time, but it never changes within any of the "
-            f"{repeated.sum()} patients who have it twice. As history it would give the outcome away."
+    def select(self, patients: np.ndarray) -> "Endings":
+        return replace(
+            self,
+            tick=self.tick[patients],
+            status=self.status[patients],
+            free_until=self.free_until[patients],
+            seen_until=self.seen_until[patients],
         )
-    if panel.roles.final is None and len(varying) < SLIPS * telling:
-        raise InputError(
-            f"Outcome '{name}' is the same on every row of {repeated.sum()} patients, as a final outcome "
-            f"is, but varies within patient '{panel.records.ids[varying[0]]}' ({len(varying)} in "
-            "all). Correct those rows, or state final=False if it is really measured over time."
-        )
+
+    def _require_events(self, roles: Roles) -> None:
+        if roles.event is None:
+            return
+        events = self.status == Status.EVENT
+        if events.sum() < MIN_DISCLOSED:
+            raise InputError(
+                f"Only {events.sum()} patients have the event '{roles.event}' before any other ending, "
+                f"and a risk needs {MIN_DISCLOSED}."
+            )
+        last = self.tick[events].max()
+        censored = (self.status == Status.LOST) & (self.tick == last)
+        if not roles.discharge and self.free_until.max() < last and censored.sum() >= MIN_DISCLOSED:
+            raise InputError(
+                f"Column '{roles.censored}' is 1 for everyone who comes to the last step without the event "
+                f"({censored.sum()} patients). Censoring comes before the event within a step, so all who "
+                "remain would have it. Mark only those who are lost before their step's event could be "
+                "seen. Rows that simply stop need no such column."
+            )

@@ -9,6 +9,7 @@ from orthogen.data.layout import Layout
 from orthogen.data.scaling import Array
 from orthogen.readers.cells import label_key
 from orthogen.tables.disclosure import Readings, common_values, reach_of, shared_values
+from orthogen.tables.warps import Warp
 
 TRIM = 0.01
 
@@ -37,6 +38,7 @@ class Feature:
         scale: A robust SD; 0 for a constant column, which then becomes 0.
         reach: In scales from the centre, over twice as far as five training patients lie.
         flagged: Whether training had blanks, so that the networks can learn what one means.
+        warp: Of an outcome that the networks see on another scale, which then takes the place of those.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Feature:
     scale: float
     reach: float
     flagged: bool
+    warp: Warp | None = None
 
     @classmethod
     def fit(cls, name: str, values: Array, patient: np.ndarray, labels: list[str] | None) -> "Feature":
@@ -77,9 +80,11 @@ class Feature:
         """(rows, len(names)). Past `linear_to` scales a number grows only by its logarithm."""
         if self.levels is not None:
             return (latest[..., None] == np.arange(len(self.levels))).astype(np.float32)
-        z = np.nan_to_num((latest[..., None] - self.centre) / (self.scale or math.inf))
+        warp = self.warp or Warp(centre=self.centre, scale=self.scale or math.inf)
+        z = np.nan_to_num(warp(latest[..., None]))
         inner = z.clip(-linear_to, linear_to)
         return (inner + np.sign(z) * np.log1p(np.abs(z - inner))).astype(np.float32)
 
     def out_of_reach(self, latest: Array) -> np.ndarray:
-        return np.abs(latest - self.centre) > self.reach * (self.scale or math.inf)
+        far = np.abs(latest - self.centre) > self.reach * (self.scale or math.inf)
+        return far if self.warp is None else far | (np.abs(self.warp(latest)) > self.reach)

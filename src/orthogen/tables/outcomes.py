@@ -9,11 +9,16 @@ import numpy as np
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.tables import ties
-from orthogen.tables.disclosure import Readings, reach_of, shared_values
+from orthogen.tables import latent, ties
+from orthogen.tables.disclosure import LEAST_REACH, Readings, common_values, reach_of, shared_values
+from orthogen.tables.roles import Stated
+from orthogen.tables.shapes import Predictors, choose_range, choose_warp, is_ordinal
+from orthogen.tables.warps import Warp
 
 GRID_POINTS = 30
 SPREAD = 0.49  # of a tie's width, to each side
+FARTHEST = 10  # reaches; on a log scale one stray draw could otherwise make up a mean
+NOTHING_STATED = Stated()
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,12 @@ class Outcome:
         grid: Round thresholds across the bulk of the outcome.
         resolution: The unit that values are rounded to, or 0.
         spikes: Values that are far more common than those next to them.
-        knots: Values at which the map to the networks' scale bends. Without spikes it is straight.
+        knots: Values at which the map to the networks' scale bends. Without spikes there are none.
         positions: The knots on that scale.
-        lowest: A spike with nothing below it, or minus infinity.
-        highest: A spike with nothing above it, or infinity.
+        lowest: The least possible value, or minus infinity.
+        highest: The greatest, or infinity.
         reach: The networks' labels end this many scales from the mean, so that they learn no outlier.
+        warp: The scale that the networks see, apart from the knots; None for its own, standardised.
     """
 
     name: str
@@ -44,16 +50,32 @@ class Outcome:
     lowest: float = -math.inf
     highest: float = math.inf
     reach: float = math.inf
+    warp: Warp | None = None
 
     @classmethod
-    def fit(cls, name: str, labels: Readings, stated: str | None = None) -> "Outcome":
-        """From the measured `labels`, and the user's `outcome_kind`, if any."""
+    def binary(cls, name: str) -> "Outcome":
+        return cls(name, "binary", 0.0, 1.0, [], resolution=1.0)
+
+    @classmethod
+    def fit(
+        cls,
+        name: str,
+        labels: Readings,
+        stated: Stated = NOTHING_STATED,
+        predictors: Predictors | None = None,
+        alone: bool = True,
+    ) -> "Outcome":
+        """From the measured `labels`. A binary outcome that is not `alone` is two point masses."""
         values = labels.values
         if len(values) == 0 or values.min() == values.max():
             raise InputError(f"Outcome '{name}' does not vary where it follows a treatment.")
-        if stated in (None, "binary") and np.isin(values, [0, 1]).all():
-            return cls(name, "binary", 0.0, 1.0, [], resolution=1.0)
-        if stated == "binary":
+        if stated.kind in (None, "binary") and np.isin(values, [0, 1]).all():
+            return (
+                cls.binary(name)
+                if alone
+                else cls.binary(name)._with_spikes(labels, values, np.array([0.0, 1]))
+            )
+        if stated.kind == "binary":
             raise InputError(f"outcome_kind says that '{name}' is binary, but it has values besides 0 and 1.")
         shared = shared_values(labels)
         if len(shared) == 0 or shared.min() == shared.max():
@@ -63,30 +85,64 @@ class Outcome:
             )
         mean = float(shared.mean())
         scale = float(shared.std())
-        resolution = choose_resolution(name, values, scale, stated)
+        resolution = choose_resolution(
+            name, values, scale, "whole" if stated.shape == "count" else stated.kind
+        )
         grid = round_grid(shared, resolution)
         smooth = cls(name, "numeric", mean, scale, grid, resolution, reach=reach_of(labels, mean, scale))
-        return smooth._with_spikes(replace(labels, values=smooth._snap(values)), shared)
+        labels = replace(labels, values=smooth._snap(values))
+        low, high = choose_range(name, labels, scale, stated)
+        warp = choose_warp(labels.values, low, high, resolution, stated.shape, predictors)
+        inner = shared[(shared > low) & (shared < high)]
+        shaped = replace(
+            smooth, lowest=low, highest=high, warp=warp and warp.standardised(inner if len(inner) else shared)
+        )
+        return shaped._with_spikes(
+            labels, shared, shaped._spikes(labels, stated.masses), stated.range is None
+        )
+
+    @property
+    def shape(self) -> str:
+        """As `outcome_shape` would state it, or `binary`."""
+        if self.kind == "binary":
+            return self.kind
+        if self.warp is None and is_ordinal(self.lowest, self.highest, self.resolution):
+            return "ordinal"
+        if self.resolution == 1 and self.lowest == 0 and self.warp and self.warp.kind != "logit":
+            return "count"
+        return {"plain": "plain", "logit": "bounded"}.get(self._warp.kind, "skewed")
 
     def standardise(self, values: Array) -> Array:
         """In scales from the mean. Population averages are kept on this scale."""
         return (values - self.mean) / self.scale
 
-    def encode(self, values: Array, rng: np.random.Generator) -> Array:
-        """Recorded values as labels for the networks."""
-        if self.kind == "binary":
+    def encode(self, values: Array, rng: np.random.Generator, known: Array | None = None) -> Array:
+        """Recorded values as labels for the networks. `known` has columns from before each, (values, k)."""
+        if self._is_bernoulli:
             return values
-        return self._position(self._spread(values, rng)).clip(-self.reach, self.reach)
+        positions = self._position(self._spread(values, rng)).clip(-self.reach, self.reach)
+        if known is None or not self.spikes:
+            return positions
+        tied = self._snap(values)
+        in_mass = np.isin(tied, self.spikes)
+        ends = []
+        for side, bound in ((-1, self.lowest), (1, self.highest)):
+            edge = self._position(tied + side * SPREAD * self._width(tied))
+            edge[tied == bound] = side * min(self.reach, LEAST_REACH)
+            ends.append(np.where(in_mass, edge, positions))
+        rows = ~np.isnan(values)
+        positions[rows] = latent.placed(positions[rows], ends[0][rows], ends[1][rows], known[rows], rng)
+        return positions
 
     def restore(self, draws: Any) -> Array:
         """The networks' draws in the user's units."""
         draws = np.asarray(draws, dtype=float)
-        if self.kind == "binary":
+        if self._is_bernoulli:
             return draws
-        if not self.knots:
-            return self._snap(draws * self.scale + self.mean)
-        values = ties.along(draws, self.positions, self.knots, self.scale)
-        return self._snap(values.clip(self.lowest, self.highest))
+        if self.knots:
+            draws = ties.along(draws, self.positions, self._warp(np.array(self.knots)))
+        values = self._warp.inverse(draws).clip(max=self.mean + FARTHEST * self.reach * self.scale)
+        return self._snap(values.clip(self.lowest, self.highest)).clip(self.lowest, self.highest)
 
     def standardised_draws(self, draws: np.ndarray) -> Array:
         """The networks' draws as standardised values, with their ties."""
@@ -113,9 +169,33 @@ class Outcome:
             return math.inf if boundary > self.highest else -math.inf
         return float(self._position(np.array([boundary]))[0])
 
-    def _with_spikes(self, labels: Readings, shared: Array) -> "Outcome":
-        spikes = ties.find_spikes(labels, self.resolution)
-        spikes = spikes[np.diff(spikes, prepend=-np.inf) > 0.5 * self._width(spikes)]
+    @property
+    def _warp(self) -> Warp:
+        return self.warp or Warp(centre=self.mean, scale=self.scale)
+
+    @property
+    def _is_bernoulli(self) -> bool:
+        return self.kind == "binary" and not self.knots
+
+    def _spikes(self, labels: Readings, stated: list[float] | None) -> Array:
+        if stated is None:
+            spikes = ties.find_spikes(labels, self.resolution)
+            return spikes[np.diff(spikes, prepend=-np.inf) > 0.5 * self._width(spikes)]
+        spikes = np.unique(self._snap(np.array(stated, float)))
+        common = common_values(
+            replace(labels, values=replace(self, spikes=spikes.tolist())._snap(labels.values))
+        )
+        if rare := [value for value in spikes if value not in common]:
+            raise InputError(
+                f"point_masses lists {rare[0]:g} for '{self.name}', which fewer than {MIN_DISCLOSED} "
+                "patients have. Leave it out."
+            )
+        return spikes
+
+    def _with_spikes(
+        self, labels: Readings, shared: Array, spikes: Array, bounding: bool = True
+    ) -> "Outcome":
+        """With `bounding`, a spike that has nothing beyond it ends the range."""
         if len(spikes) == 0:
             return self
         spiked = replace(self, spikes=spikes.tolist())
@@ -125,12 +205,13 @@ class Outcome:
         knots = np.unique(within + ties.knots_between(labels, spikes))
         spread = spiked._spread(values, np.random.default_rng(0))
         largest_share = np.unique(values, return_counts=True)[1].max() / len(values)
+        standardised = self._warp.standardised(shared)(shared)
         return replace(
             spiked,
             knots=knots.tolist(),
-            positions=ties.smooth_positions(knots, spread, self.standardise(shared), largest_share).tolist(),
-            lowest=float(spikes[0]) if spikes[0] == values.min() else -math.inf,
-            highest=float(spikes[-1]) if spikes[-1] == values.max() else math.inf,
+            positions=ties.smooth_positions(knots, spread, standardised, largest_share).tolist(),
+            lowest=float(spikes[0]) if bounding and spikes[0] == values.min() else self.lowest,
+            highest=float(spikes[-1]) if bounding and spikes[-1] == values.max() else self.highest,
         )
 
     def _width(self, values: Array) -> Array:
@@ -158,8 +239,8 @@ class Outcome:
 
     def _position(self, values: Array) -> Array:
         if not self.knots:
-            return self.standardise(values)
-        return ties.along(values, self.knots, self.positions, 1 / self.scale)
+            return self._warp(values)
+        return ties.along(self._warp(values), self._warp(np.array(self.knots)), self.positions)
 
 
 def choose_resolution(name: str, values: Array, scale: float, stated: str | None) -> float:

@@ -1,32 +1,54 @@
 """A user's table of patients over time, checked and laid out."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from orthogen.errors import InputError, Problems
 from orthogen.readers.cells import find_column, fold
+from orthogen.tables.endings import Endings
 from orthogen.tables.parsing import Selection, read_records
 from orthogen.tables.placement import Placement, Source, load
 from orthogen.tables.records import Records
-from orthogen.tables.roles import Roles
+from orthogen.tables.roles import Roles, Statement
 from orthogen.tables.spellings import inferred_spellings
 from orthogen.tables.timing import Timing
 
 Names = str | Sequence[str]
 Kind = str | float
+Values = Sequence[float | None]
 
 
 def listed(names: Names | None) -> list[str]:
     return [names] if isinstance(names, str) else [] if names is None else [str(name) for name in names]
 
 
-def kinds_by_outcome(stated: Kind | Mapping[str, Kind] | None, outcomes: list[str]) -> dict[str, str]:
+def by_outcome(stated: Any, outcomes: list[str], read: Callable[[Any], Statement]) -> dict[str, Statement]:
+    """From one statement for all outcomes, or a mapping."""
     if stated is None:
         return {}
     by_name = stated if isinstance(stated, Mapping) else dict.fromkeys(outcomes, stated)
-    return {str(name): fold(kind) for name, kind in by_name.items()}
+    return {str(name): read(value) for name, value in by_name.items()}
+
+
+def numbers(argument: str, stated: Any) -> list[float]:
+    """None is an open end."""
+    values = np.atleast_1d(np.array(stated, object)).tolist()
+    try:
+        return [math.copysign(math.inf, k - 0.5) if x is None else float(x) for k, x in enumerate(values)]
+    except (TypeError, ValueError):
+        raise InputError(f"{argument} must be a list of numbers, not {stated!r}.") from None
+
+
+def one_column(argument: str, name: object) -> str | None:
+    if name is not None and not isinstance(name, str):
+        raise InputError(f"{argument} must be the name of one column of 0s and 1s, not {name!r}.")
+    return name
 
 
 def final_outcomes(stated: bool | Names | None, outcomes: list[str]) -> list[str] | None:
@@ -43,9 +65,14 @@ class Panel:
         id: The patient's column.
         time: Integers, evenly spaced numbers, or dates.
         treatment: Two or more levels.
-        outcome: One or several numeric columns, or one binary column.
+        outcome: One or several numeric or binary columns. It may be left out if there is an `event`.
         after_treatment: The columns that are measured after their own row's treatment. A wrong
             guess reverses cause and effect, so there is no default; `[]` is the paper's timing.
+        event: A column with 1 where an event such as death has happened. Answers are then its risk.
+        competing: The same for another event, after which the first cannot happen.
+        censored: The same for being lost to follow-up. Within a step it comes first, then `competing`.
+        discharge: Whether rows that end early end at discharge. The outcome is then one value per patient,
+            and a plan applies for as long as they are in care.
         covariates: Columns that vary over time.
         static: Columns that are constant within a patient.
         categorical: Covariates whose numbers are codes.
@@ -58,6 +85,9 @@ class Panel:
             and otherwise from the patient's first row.
         outcome_kind: "binary", "whole", "continuous", or the unit that values are rounded to, such
             as 0.1; by outcome if a mapping. By default it is read off the values.
+        outcome_shape: "plain", "skewed", "bounded", "count" or "ordinal"; likewise.
+        outcome_range: The least and the greatest possible value, with None for an open end; likewise.
+        point_masses: The values that have a mass of their own, such as [0]; likewise.
         final: Whether the outcome is one value per patient, or which outcomes are. By default, those
             that never vary within a patient.
         absorbing: Outcomes that never revert, such as a diagnosis, and are not to be refused for it.
@@ -77,8 +107,12 @@ class Panel:
         id: str,
         time: str,
         treatment: str,
-        outcome: Names,
+        outcome: Names = (),
         after_treatment: Names,
+        event: str | None = None,
+        competing: str | None = None,
+        censored: str | None = None,
+        discharge: bool = False,
         covariates: Names = (),
         static: Names = (),
         categorical: Names = (),
@@ -89,12 +123,17 @@ class Panel:
         numeric: Names = (),
         entry: str | None = None,
         outcome_kind: Kind | Mapping[str, Kind] | None = None,
+        outcome_shape: str | Mapping[str, str] | None = None,
+        outcome_range: Values | Mapping[str, Values] | None = None,
+        point_masses: Values | Mapping[str, Values] | None = None,
         final: bool | Names | None = None,
         absorbing: Names = (),
     ) -> None:
         if after_treatment is None:
             raise InputError("after_treatment is required. Give [] if all is measured before the treatment.")
-        outcomes = listed(outcome)
+        if not isinstance(discharge, bool | np.bool_):
+            raise InputError(f"discharge must be True or False, not {discharge!r}. Rows end at discharge.")
+        outcomes = [name for name in listed(outcome) if event is None or fold(name) != fold(event)]
         self.roles = Roles(
             id=id,
             time=time,
@@ -109,16 +148,25 @@ class Panel:
             date_order=date_order,
             entry=entry,
             numeric=listed(numeric),
-            outcome_kind=kinds_by_outcome(outcome_kind, outcomes),
+            outcome_kind=by_outcome(outcome_kind, outcomes, fold),
             final=final_outcomes(final, outcomes),
             absorbing=listed(absorbing),
+            event=one_column("event", event),
+            competing=one_column("competing", competing),
+            censored=one_column("censored", censored),
+            discharge=bool(discharge),
+            outcome_shape=by_outcome(outcome_shape, outcomes, fold),
+            outcome_range=by_outcome(outcome_range, outcomes, partial(numbers, "outcome_range")),
+            point_masses=by_outcome(point_masses, outcomes, partial(numbers, "point_masses")),
         )
         table = load(data, self.roles)
         self.all_records = self.records = read_study(table, self.roles, follow_up)
         followed_up = self.all_records.layout.lengths > 0
-        if not followed_up.all():  # the others' rows all lie past the follow-up
+        if not followed_up.all():  # the others' rows all lie past the follow-up, or their ending
             self.records = self.all_records.select(followed_up)
-        self.rows_past_follow_up = len(table) - len(self.records.layout)
+        endings = self.records.endings
+        self.rows_after_endings = 0 if endings is None else endings.rows_after
+        self.rows_past_follow_up = len(table) - len(self.records.layout) - self.rows_after_endings
         self.spellings = inferred_spellings(table, self.records, self.roles)
         self.timing = Timing.of(self.records, self.roles)
 
@@ -145,5 +193,9 @@ def read_study(table: pd.DataFrame, roles: Roles, follow_up: float | None) -> Re
         last = placement.tick.max() if follow_up is None else placement.clock.tick(follow_up, "follow_up")
         if last < placement.tick.min():
             raise InputError(f"follow_up={follow_up} comes before every row.")
-        selection = Selection(placement, kept=placement.tick <= last)
+        kept = placement.tick <= last
+        if roles.flags or roles.discharge:
+            selection = Selection.until(Endings.of(table, roles, placement), placement, kept, roles)
+        else:
+            selection = Selection(placement, kept)
     return read_records(table, roles, selection, problems)

@@ -11,6 +11,7 @@ from orthogen.data.limits import MAX_CATEGORY_LEVELS, MAX_TREATMENT_LEVELS
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 from orthogen.readers.cells import as_labels, as_numbers, distinct, label_key, place, read_numbers
+from orthogen.tables.endings import Endings
 from orthogen.tables.placement import Placement, column
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles, among
@@ -29,6 +30,7 @@ class Selection:
         readable: For some columns, the only rows whose cells may be read. One with none need not exist.
         text: The columns that hold levels; None to judge by their cells.
         levels: The only treatment levels that are allowed; None for any.
+        endings: Of a study that names any.
     """
 
     placement: Placement
@@ -36,11 +38,31 @@ class Selection:
     readable: Mapping[str, np.ndarray] = field(default_factory=dict)
     text: set[str] | None = None
     levels: list[str] | None = None
+    endings: Endings | None = None
+
+    @classmethod
+    def until(cls, endings: Endings, placement: Placement, kept: np.ndarray, roles: Roles) -> "Selection":
+        """Of a study. No cell is read that would be known only once its patient's rows have ended."""
+        left = endings.tick[placement.patient] - placement.tick
+        readable = {name: left > 1 for name in roles.measured if roles.is_after(name)}
+        if roles.discharge:
+            readable |= dict.fromkeys(roles.outcomes, ~endings.flagged[placement.patient])
+        if not (kept & (left > 0)).any():
+            raise InputError("No patient has a row before their ending. Check after_treatment.")
+        return cls(placement, kept & (left > 0), readable, endings=endings)
+
+    def is_per_patient(self, name: str, roles: Roles) -> bool:
+        """The outcome of a patient who can be discharged may stand on any row, like a static value."""
+        return name in roles.static or (
+            self.endings is not None and roles.discharge and name in roles.outcomes
+        )
 
     def rows_of(self, table: pd.DataFrame, name: str, roles: Roles) -> np.ndarray:
         """The rows to read of a column. A static value may come from any row, if the kept ones lack it."""
-        if name not in roles.static:
+        if not self.is_per_patient(name, roles):
             return self.kept & self.readable.get(name, self.kept)
+        if name in roles.outcomes:
+            return self.readable[name]
         patient = self.placement.patient
         written = distinct(column(table, name))[0] >= 0
         known = np.isin(patient, patient[self.kept & written])
@@ -72,7 +94,14 @@ def read_records(
     layout = Layout.covering(kept.patient, kept.tick, len(placement.ids))
     packed_row = layout.find(placement.patient, placement.tick)
     records = Records(
-        placement.ids, placement.clock, layout, values={}, static={}, labels={}, static_since={}
+        placement.ids,
+        placement.clock,
+        layout,
+        values={},
+        static={},
+        labels={},
+        static_since={},
+        endings=selection.endings,
     )
     for name in (roles.treatment, *roles.measured):
         with problems.noted():
@@ -83,8 +112,8 @@ def read_records(
             parsed, labels = parse(cells, roles, selection.text)
             if labels is not None:
                 records.labels[name] = labels
-            if name in roles.static:
-                records.static[name] = static_values(name, parsed, placement.patient[rows], placement.ids)
+            if selection.is_per_patient(name, roles):
+                records.static[name] = static_values(name, parsed, placement.select(rows), roles)
                 written = placement.select(rows).select(~np.isnan(parsed))
                 records.static_since[name] = np.full(layout.patients, np.inf)
                 np.minimum.at(records.static_since[name], written.patient, written.tick.astype(float))
@@ -153,12 +182,16 @@ def require_known_levels(cells: pd.Series, levels: list[str]) -> None:
             )
 
 
-def static_values(name: str, values: Array, patient: np.ndarray, ids: pd.Index) -> Array:
-    by_patient = pd.Series(values).groupby(patient).agg(["min", "max"]).reindex(range(len(ids)))
+def static_values(name: str, values: Array, placement: Placement, roles: Roles) -> Array:
+    ids = placement.ids
+    by_patient = pd.Series(values).groupby(placement.patient).agg(["min", "max"]).reindex(range(len(ids)))
     varying = (by_patient["min"] < by_patient["max"]).to_numpy()
-    if varying.any():
-        raise InputError(
-            f"Static column '{name}' varies within patient '{ids[varying.argmax()]}' "
-            f"({varying.sum()} patients in all). List it under covariates instead."
-        )
-    return by_patient["min"].to_numpy()
+    if not varying.any():
+        return by_patient["min"].to_numpy()
+    where = f"varies within patient '{ids[varying.argmax()]}' ({varying.sum()} patients in all)"
+    if name in roles.static:
+        raise InputError(f"Static column '{name}' {where}. List it under covariates instead.")
+    raise InputError(
+        f"With discharge, outcome '{name}' must be one value per patient, but it {where}. "
+        "Write it on one of their rows, or the same on all. If it is an event, name it as event."
+    )

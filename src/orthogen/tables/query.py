@@ -4,18 +4,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
 from orthogen.errors import InputError, Problems
 from orthogen.tables.completeness import Holes
 from orthogen.tables.encoding import RARE, Encoding
+from orthogen.tables.endings import NEVER, first_tick, flag_values
 from orthogen.tables.entry import first_rows, study_entry
 from orthogen.tables.panel import Panel
 from orthogen.tables.parsing import Selection, read_records
-from orthogen.tables.placement import Placement, Source, load
+from orthogen.tables.placement import Placement, Source, column, load
 from orthogen.tables.records import Records
-from orthogen.tables.roles import Roles
+from orthogen.tables.roles import Roles, among
 from orthogen.tables.timing import Timing
 
 
@@ -50,6 +52,7 @@ class Query:
         cohort: Those rows encoded, with short histories padded.
         step: Each patient's decision.
         present: Whether the patient is observed at it.
+        ended: Whether they have had an event by then.
         holes: What their history lacks before it.
     """
 
@@ -57,6 +60,7 @@ class Query:
     cohort: Cohort
     step: np.ndarray
     present: np.ndarray
+    ended: np.ndarray
     holes: Holes
 
     @classmethod
@@ -75,7 +79,10 @@ class Query:
         )
         if not present.any():
             raise InputError(f"No patient has a row at {roles.time} {at}, where the plan would start.")
-        records = read_records(table, roles, known_part(placement, since, encoding), Problems())
+        ending = ending_ticks(table, roles, placement, since, encoding.repeated)
+        known = known_part(placement, since, encoding, ending[placement.patient] - placement.tick)
+        records = read_records(table, roles, known, Problems())
+        ended = ending < NEVER
         completeness = encoding.completeness
         timeline = encoding.timeline(records, step)
         at_decision = timeline.layout.step == step[timeline.layout.patient]
@@ -83,7 +90,7 @@ class Query:
         known_from = np.where(holes.count > completeness.most_holes, step - holes.since, 0)
         if known_from.any():
             timeline = encoding.timeline(completeness.padded(records, roles, timing, known_from), step)
-        return cls(records, encoding.encode(timeline), step, present, holes)
+        return cls(records, encoding.encode(timeline), step, present & ~ended, ended, holes)
 
     @cached_property
     def rows(self) -> Tensor:
@@ -103,11 +110,26 @@ def decision_steps(placement: Placement, timing: Timing, at: float | None) -> np
     return (last + timing.all_after - timing.first_row).clip(min=0)
 
 
-def known_part(placement: Placement, since: np.ndarray, encoding: Encoding) -> Selection:
-    """What is known at the decision. `since` has each row's steps after it."""
+def ending_ticks(
+    table: pd.DataFrame, roles: Roles, placement: Placement, since: np.ndarray, repeated: list[str]
+) -> np.ndarray:
+    """When each patient's event is known, if by the decision. A `repeated` flag tells of the future."""
+    ticks = np.full(len(placement.ids), NEVER)
+    for name in roles.events:
+        if name not in repeated and among(name, list(table.columns)):
+            known = since + roles.is_after(name) <= 0
+            values = flag_values(column(table, name)[known], roles.decimal)
+            ticks = np.minimum(ticks, first_tick(placement.select(known), values == 1) + roles.is_after(name))
+    return ticks
+
+
+def known_part(placement: Placement, since: np.ndarray, encoding: Encoding, left: np.ndarray) -> Selection:
+    """What is known at the decision. Rows are `since` steps after it, with some `left` to an event."""
     roles = encoding.roles
-    later_columns = [roles.treatment, *filter(roles.is_after, roles.measured)]
-    readable = dict.fromkeys(later_columns, since < 0)
+    readable = {
+        name: (since < 0) & (left > 1) if roles.is_after(name) else left > 0 for name in roles.measured
+    }
+    readable[roles.treatment] = (since < 0) & (left > 0)
     readable |= dict.fromkeys(encoding.timing.final, np.zeros(len(since), bool))
     # With rare levels, the model cannot tell one of those from an unknown one.
     levels = None if RARE in encoding.levels else encoding.levels

@@ -9,6 +9,7 @@ from orthogen.data.layout import Layout
 from orthogen.data.scaling import Array
 from orthogen.tables.clock import Clock
 from orthogen.tables.disclosure import Readings
+from orthogen.tables.endings import Endings
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Records:
         static: The same for static columns, (patients,).
         labels: The names of the codes, for the treatment and for text columns.
         static_since: For each static column, the first tick at which each patient has it written.
+        endings: Of a study that names any. Its rows stop there.
     """
 
     ids: pd.Index
@@ -32,6 +34,7 @@ class Records:
     static: dict[str, Array]
     labels: dict[str, list[str]]
     static_since: dict[str, Array]
+    endings: Endings | None = None
 
     @property
     def tick(self) -> np.ndarray:
@@ -63,6 +66,7 @@ class Records:
             values={name: values[rows] for name, values in self.values.items()},
             static={name: values[patients] for name, values in self.static.items()},
             static_since={name: ticks[patients] for name, ticks in self.static_since.items()},
+            endings=self.endings and self.endings.select(patients),
         )
 
     def only(self, rows: np.ndarray) -> "Records":

@@ -2,17 +2,34 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 from orthogen.data.limits import MAX_OUTCOMES
 from orthogen.errors import InputError
 from orthogen.readers.cells import fold, parse_number
 
 OUTCOME_KINDS = ("binary", "whole", "continuous")
+OUTCOME_SHAPES = ("plain", "skewed", "bounded", "count", "ordinal")
+Statement = TypeVar("Statement")
 
 
 def among(name: object, names: list[str]) -> bool:
     return fold(name) in map(fold, names)
+
+
+def stated_for(outcome: str, statements: Mapping[str, Statement]) -> Statement | None:
+    return next((value for name, value in statements.items() if fold(name) == fold(outcome)), None)
+
+
+class Stated(NamedTuple):
+    """What the user has said of one outcome. None leaves a thing to be read off its values."""
+
+    kind: str | None = None
+    shape: str | None = None
+    range: list[float] | None = None
+    masses: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,28 @@ class Roles:
     outcome_kind: dict[str, str] = field(default_factory=dict)
     final: list[str] | None = None
     absorbing: list[str] = field(default_factory=list)
+    event: str | None = None
+    competing: str | None = None
+    censored: str | None = None
+    discharge: bool = False
+    outcome_shape: dict[str, str] = field(default_factory=dict)
+    outcome_range: dict[str, list[float]] = field(default_factory=dict)
+    point_masses: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def events(self) -> list[str]:
+        """The event, and then any competing one."""
+        return [name for name in (self.event, self.competing) if name is not None]
+
+    @property
+    def flags(self) -> list[str]:
+        """The columns that end a patient's rows, in the order in which they act within a step."""
+        return [name for name in (self.censored, self.competing, self.event) if name is not None]
+
+    @property
+    def ends(self) -> bool:
+        """Whether a patient's course can end early without their being lost."""
+        return self.discharge or self.event is not None
 
     @property
     def measured(self) -> list[str]:
@@ -43,21 +82,22 @@ class Roles:
     @property
     def columns(self) -> list[str]:
         entry = [] if self.entry is None else [self.entry]
-        return [self.id, self.time, self.treatment, *self.measured, *entry]
+        return [self.id, self.time, self.treatment, *self.measured, *self.flags, *entry]
 
     @property
-    def parts(self) -> dict[str, tuple[bool, bool, bool]]:
+    def parts(self) -> dict[str, tuple[bool, ...]]:
         """What each measured column and the treatment mean, apart from how the table spells them."""
         return {
-            name: (name in self.outcomes, name in self.static, self.is_after(name))
-            for name in (self.treatment, *self.measured)
+            name: (name in self.outcomes, name in self.static, self.is_after(name), name == self.event)
+            for name in (self.treatment, *self.measured, *self.flags)
         }
 
     def is_after(self, name: str) -> bool:
         return name not in self.static and among(name, self.after_treatment)
 
-    def stated_kind(self, outcome: str) -> str | None:
-        return next((kind for name, kind in self.outcome_kind.items() if fold(name) == fold(outcome)), None)
+    def stated(self, outcome: str) -> Stated:
+        statements = (self.outcome_kind, self.outcome_shape, self.outcome_range, self.point_masses)
+        return Stated(*(stated_for(outcome, by_name) for by_name in statements))  # type: ignore[arg-type]
 
     def validate(self) -> None:
         problems = [
@@ -66,10 +106,18 @@ class Roles:
             if count > 1
         ]
         for option, names, allowed, kinds in (
-            ("after_treatment", self.after_treatment, self.measured, "an outcome or a covariate"),
+            (
+                "after_treatment",
+                self.after_treatment,
+                self.measured + self.flags,
+                "an outcome or a covariate",
+            ),
             ("categorical", self.categorical, self.covariates + self.static, "a covariate"),
             ("numeric", self.numeric, [self.time, *self.measured], "the time, an outcome or a covariate"),
             ("outcome_kind", list(self.outcome_kind), self.outcomes, "an outcome"),
+            ("outcome_shape", list(self.outcome_shape), self.outcomes, "an outcome"),
+            ("outcome_range", list(self.outcome_range), self.outcomes, "an outcome"),
+            ("point_masses", list(self.point_masses), self.outcomes, "an outcome"),
             ("final", self.final or [], self.outcomes, "an outcome"),
             ("absorbing", self.absorbing, self.outcomes, "an outcome"),
         ):
@@ -85,8 +133,24 @@ class Roles:
             for kind in dict.fromkeys(self.outcome_kind.values())
             if kind not in OUTCOME_KINDS and not 0 < (parse_number(kind, False) or 0) < math.inf
         ]
-        if not 1 <= len(self.outcomes) <= MAX_OUTCOMES:
-            problems.append(f"Name 1 to {MAX_OUTCOMES} outcomes, not {len(self.outcomes)}.")
+        problems += [
+            f"outcome_shape must be one of {', '.join(OUTCOME_SHAPES)}, not '{shape}'."
+            for shape in dict.fromkeys(self.outcome_shape.values())
+            if shape not in OUTCOME_SHAPES
+        ]
+        problems += [
+            f"outcome_range must be the least and the greatest value of '{name}', as in [0, 100] or [0, inf]."
+            for name, ends in self.outcome_range.items()
+            if len(ends) != 2 or not ends[0] < ends[1]
+        ]
+        if not (self.event is None) <= len(self.outcomes) <= MAX_OUTCOMES:
+            problems.append(f"Name 1 to {MAX_OUTCOMES} outcomes, not {len(self.outcomes)}, or an event.")
+        if self.competing is not None and self.event is None:
+            problems.append(
+                f"competing needs an event for '{self.competing}' to compete with. Name it as event."
+            )
+        if self.discharge and self.final is not None and len(self.final) < len(self.outcomes):
+            problems.append("With discharge, every outcome is one value per patient. Leave final out.")
         if len({self.is_after(name) for name in self.outcomes}) > 1:
             problems.append(
                 f"The outcomes {', '.join(self.outcomes)} must all be in after_treatment, or none of them."

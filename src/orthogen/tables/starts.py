@@ -85,6 +85,8 @@ def first_decision(plans: list[Plan], cohort: Cohort) -> int:
     busy = cohort.by_step(cohort.treatments != UNKNOWN) >= LEAST_TREATED
     taken = torch.stack([takers_by_start(plan, cohort) for plan in plans]) > 0
     ordinary = possible & torch.stack([shifted(busy, stage) for stage in range(plans[0].tau)]).all(0)
+    measured = ordinary & shifted(cohort.outcome_steps, plans[0].tau)
+    ordinary = measured if measured.any() else ordinary
     preferences = (ordinary & taken.all(0), ordinary & taken.any(0), ordinary, possible)
     return next(int(steps.nonzero()[0]) for steps in preferences if steps.any())
 
@@ -134,6 +136,6 @@ def require_start(encoding: Encoding, plan: str, tau: int, step: int, starts: li
             way_out += f", or a plan of length {min(lengths, key=lambda length: abs(length - tau))}"
         cause = (
             f"it would end at {timing.outcome_time(step, tau)}, when the study does not record "
-            f"'{encoding.outcomes[0].name}'"
+            f"'{(encoding.roles.events or encoding.roles.outcomes)[0]}'"
         )
     raise InputError(f"Plan '{plan}' cannot start at {timing.decision_time(step)}: {cause}. {way_out}.")

@@ -100,6 +100,6 @@ def smooth_positions(knots: Array, spread: Array, standardised: Array, largest_s
     return np.quantile(blurred, shares.clip(LEAST_TAIL, 1 - LEAST_TAIL)).round(4)
 
 
-def along(points: Array, start: list[float], end: list[float], slope: float) -> Array:
-    """The broken line from the knots `start` to the knots `end`, with `slope` outside them."""
-    return np.interp(points, start, end) + slope * (points - np.clip(points, start[0], start[-1]))
+def along(points: Array, start: Array | list[float], end: Array | list[float]) -> Array:
+    """The broken line from the knots `start` to the knots `end`, with a slope of 1 outside them."""
+    return np.interp(points, start, end) + (points - np.clip(points, start[0], start[-1]))

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from orthogen.data.cohort import Status
 from orthogen.data.layout import ABSENT, Layout, pick
 from orthogen.data.scaling import Array
+from orthogen.tables.endings import Endings
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timing import Timing
@@ -50,6 +52,9 @@ class Timeline:
             self.at_risk = (self._previous_record != ABSENT) | ~np.isnan(self.known(roles.treatment))
         if decisions is not None:
             self.at_risk |= layout.step == decisions[layout.patient]
+        self.status = np.where(self.at_risk, Status.AT_RISK, Status.LOST).astype(np.int8)
+        if records.endings is not None:
+            self._end(records.endings)
 
     def known(self, name: str) -> Array:
         """A column's value as it becomes known at each step, or the treatment that is then given."""
@@ -66,15 +71,48 @@ class Timeline:
         return pick(self.records.values[self.roles.treatment], self._previous_record)
 
     def labels(self) -> Array:
-        """Measured outcomes only, (rows, D). Step 0 follows no treatment, so it has none."""
-        labels = np.stack([self.known(name) for name in self.roles.outcomes], -1)
-        first = self.timing.steps - 1 if self.timing.final else 1
-        labels[self.layout.step < first] = np.nan
+        """Measured outcomes only, (rows, D). Step 0 follows no treatment, so it has none.
+
+        With discharge and no event, a final outcome is that of a plan of any length, and then usual care.
+        """
+        roles = self.roles
+        labels = np.column_stack([np.zeros((len(self.layout), 0)), *map(self.known, roles.outcomes)])
+        only_last = self.timing.final and (roles.events or not roles.discharge)
+        early = self.layout.step < (self.timing.steps - 1 if only_last else 1)
+        labels[early & (self.status != Status.DISCHARGED)] = np.nan
+        if roles.ends:
+            labels[~self.survives()] = np.nan
         return labels
 
-    def observed(self) -> np.ndarray:
+    def measured(self) -> np.ndarray:
         """The rows that have all their `labels`."""
-        return np.isnan(self.labels()).sum(-1) == 0
+        return (np.isnan(self.labels()).sum(-1) == 0) & bool(self.roles.outcomes)
+
+    def survives(self) -> np.ndarray:
+        """The rows after a treatment at which the patient is known to have had no event."""
+        return np.isin(self.status, [Status.AT_RISK, Status.FREE, Status.DISCHARGED]) & (self.layout.step > 0)
+
+    def observed(self, measured_steps: list[int] | None) -> np.ndarray:
+        """As in a `Cohort`. With events, the outcomes are needed only at the `measured_steps`."""
+        if measured_steps is None:
+            return self.measured()
+        needed = np.isin(self.layout.step, measured_steps) | (self.status == Status.DISCHARGED)
+        complete = self.measured() | ~needed | (not self.roles.outcomes)
+        return np.isin(self.status, [Status.EVENT, Status.COMPETING]) | (self.survives() & complete)
+
+    def _end(self, endings: Endings) -> None:
+        roles = self.roles
+        tick = self.layout.step + self.timing.first_row
+        patient = self.layout.patient
+        self.at_risk = self.at_risk & (tick <= endings.seen_until[patient])
+        self.status[:] = Status.LOST
+        if roles.ends:
+            follows_row = roles.event is None or roles.discharge or roles.is_after(roles.event)
+            record = self._previous_record if follows_row else self._own_record
+            self.status[(record != ABSENT) & (tick <= endings.free_until[patient])] = Status.FREE
+        self.status[self.at_risk] = Status.AT_RISK
+        ends = tick == endings.tick[patient]
+        self.status[ends] = endings.status[patient[ends]]
 
     def by_step(self, rows: np.ndarray) -> np.ndarray:
         """How many rows of a mask each step has."""

@@ -30,7 +30,7 @@ class Timing:
         first_row: Earlier ticks hold neither a treatment nor anything known before one.
         steps: The number of steps, up to the last outcome.
         final: The outcomes that are one value per patient, and so never history.
-        outcome_after: Whether the outcome is measured after its own row's treatment.
+        outcome_after: Whether the outcome, or else the event, is known after its own row's treatment.
         all_after: Whether every time-varying column is.
         statics_arrive: Whether a static value is unknown before its row, as models of format 1 learned it.
     """
@@ -50,15 +50,20 @@ class Timing:
             raise InputError(*(f"Column '{name}' is blank in every row." for name in empty))
         final = [name for name in roles.outcomes if is_final(records, roles, name)]
         history = [name for name in roles.outcomes + roles.covariates if name not in final]
-        outcome_after = roles.is_after(roles.outcomes[0])
+        asked = roles.outcomes + roles.events
+        outcome_after = roles.is_after(asked[0])
 
         def recorded(name: str) -> np.ndarray:
             """The ticks at whose decision the column's values are first known."""
             return np.flatnonzero(np.bincount(records.tick[records.written(name)])) + roles.is_after(name)
 
         first = min(tick for name in (roles.treatment, *history) for tick in recorded(name)[:1])
-        last = min(recorded(name)[-1] for name in roles.outcomes)
-        all_after = all(map(roles.is_after, history or roles.outcomes))
+        if records.endings is None or not roles.ends or (final and not roles.discharge):
+            last = min(recorded(name)[-1] for name in roles.outcomes)
+        else:
+            free = records.endings.tick if roles.discharge else records.endings.free_until
+            last = min(free.max(), records.tick.max() + 1)
+        all_after = all(map(roles.is_after, history or asked))
         return cls(records.clock, int(first), int(max(last - first, 0) + 1), final, outcome_after, all_after)
 
     def decision_time(self, step: int) -> float:

@@ -151,7 +151,7 @@ class CovariateLaw(HistoryNetwork):
         self._fit_values(views, batches)
 
     def _sort_columns(self, cohort: Cohort, batch: MoveBatch) -> None:
-        known = cohort.label_steps[: len(self.recorded)]
+        known = cohort.outcome_steps[: len(self.recorded)]
         self.recorded.fill_(float(known[1:].all()))
         self.recorded[: len(known)] = known
         measured = batch.measured[:, 0] > 0

@@ -17,6 +17,7 @@ from orthogen.learning.problem import Blueprint, Problem, require_rows
 from orthogen.learning.settings import Settings
 from orthogen.learning.shared_continuation import one_step_module
 from orthogen.learning.stopping import stopping_patients
+from orthogen.nn.events import Eventful
 from orthogen.plans.plan import Plan
 from orthogen.plans.repertoire import NO_STEP, Repertoire
 from orthogen.training.devices import device_of
@@ -43,21 +44,28 @@ class Simulator(nn.Module):
     def simulate(self, paths: Paths, choices: list[int], draws: int, generator: torch.Generator) -> Tensor:
         """The view of the last outcome on each path, (P * draws, width); or (P, width) for one step.
 
+        With events a path goes on as a survivor's, and its view has the risks of all its steps.
         All patients meet the same noise on the way, so that nobody's draws depend on who else is asked.
         """
         patients = len(paths.tokens)
         outcomes = self.shape.outcomes
         each = draws  # until the paths part, one pass serves all of a patient's draws
+        events = self.shape.events
+        so_far = None
         for number, choice in enumerate(choices, 1):
             level = self.readings.level(choice, paths.readings)
             batch = paths.batch(level, self.shape)
             view = self.outcome(batch)
+            if so_far is not None:
+                view = after_earlier_steps(view, so_far)
             if number == len(choices):
                 break
+            if events:
+                so_far = self.shares(view).repeat_interleave(each, 0)
             fresh = torch.randn(draws, outcomes + 1 + 2 * self.shape.covariates, generator=generator)
             fresh = fresh.to(view.device).repeat(patients, 1)
             label = self.outcome.family.sample(
-                view, fresh[:, :outcomes].reshape(-1, each, outcomes), generator
+                view, fresh[:, :outcomes].reshape(len(view), each, outcomes), generator
             )
             paths = paths.repeated(each)
             values = self.covariates.sample(
@@ -71,6 +79,11 @@ class Simulator(nn.Module):
             each = 1
         return view
 
+    def shares(self, view: Tensor) -> Tensor:
+        """Each path's chance of no event, and then of each, (paths, events + 1)."""
+        family = self.outcome.family
+        return family.shares(view) if isinstance(family, Eventful) else view.new_ones(len(view), 1)
+
     def last_views(
         self, view: Tensor, draws: int, generator: torch.Generator
     ) -> Iterator[tuple[Tensor, slice, Tensor]]:
@@ -83,7 +96,7 @@ class Simulator(nn.Module):
         lengths = (steps != NO_STEP).sum(1).cpu()
         seed = int(torch.randint(2**31, (), generator=generator))
         for length in lengths.unique().tolist():
-            paths_at_once = max(1, TOKENS_AT_ONCE // (length + len(choices)))
+            paths_at_once = max(1, TOKENS_AT_ONCE // (length + self.repertoire.horizon))
             for rows in (lengths == length).nonzero()[:, 0].split(max(1, paths_at_once // draws)):
                 history = tokens[rows].view(len(rows), longest, token)[:, -length:]
                 paths = Paths(history, steps[rows, -length:].long(), earlier[rows].long(), readings[rows])
@@ -91,6 +104,21 @@ class Simulator(nn.Module):
                     count = min(paths_at_once, draws - first)
                     stream = torch.Generator().manual_seed(seed + first)
                     yield rows, slice(first, first + count), self.simulate(paths, choices, count, stream)
+
+
+def after_earlier_steps(view: Tensor, shares: Tensor) -> Tensor:
+    """A one-step view as that of a window whose earlier steps left these shares."""
+    kinds = shares.shape[1]
+    return torch.cat([shares.log(), view[:, :kinds], view[:, 2 * kinds :]], -1)
+
+
+def resampled(drawn: Tensor, survival: Tensor) -> Tensor:
+    """Takes each patient's paths, (R, paths, D), as often as their chance of survival says."""
+    edges = survival.cumsum(1) / survival.sum(1, keepdim=True)
+    paths = edges.shape[1]
+    points = (torch.arange(paths, device=edges.device) + 0.5) / paths
+    taken = torch.searchsorted(edges, points.repeat(len(edges), 1)).clamp(max=paths - 1)
+    return drawn.take_along_dim(taken[..., None], 1)
 
 
 class GNet(Method):
@@ -148,20 +176,38 @@ class GNet(Method):
         for rows, some, last in network.last_views(view, noise.shape[1], generator):
             mine = noise[rows, some]
             drawn = network.outcome.family.sample(last, mine.reshape(len(last), -1, mine.shape[2]), generator)
-            samples[rows, some] = drawn.reshape(mine.shape)
+            drawn = drawn.reshape(mine.shape)
+            if network.shape.events and len(last) > len(rows):
+                drawn = resampled(drawn, network.shares(last)[:, 0].view(len(rows), -1))
+            samples[rows, some] = drawn
         return samples
 
     def below(self, network: nn.Module, view: Tensor, thresholds: Tensor) -> Tensor | None:
         """The last step's exact risk, averaged over some paths."""
         assert isinstance(network, Simulator)
         risks = torch.zeros_like(thresholds)
+        survivors = torch.zeros_like(thresholds)
         for rows, some, last in network.last_views(view, RISK_PATHS, torch.Generator().manual_seed(0)):
             cuts = thresholds[rows].repeat_interleave(len(last) // len(rows), 0)
             risk = network.outcome.family.below(last, cuts[..., None])
             if risk is None:
                 return None
-            risks[rows] += risk.unflatten(0, (len(rows), -1)).mean(1) * (some.stop - some.start) / RISK_PATHS
+            survival = network.shares(last)[:, :1]
+            risks[rows] += over_paths(risk * survival, rows, some)
+            survivors[rows] += over_paths(survival, rows, some)
+        return risks / survivors
+
+    def risks(self, network: nn.Module, view: Tensor) -> Tensor:
+        assert isinstance(network, Simulator)
+        risks = view.new_zeros(len(view), network.shape.events)
+        for rows, some, last in network.last_views(view, RISK_PATHS, torch.Generator().manual_seed(0)):
+            risks[rows] += over_paths(network.shares(last)[:, 1:], rows, some)
         return risks
+
+
+def over_paths(values: Tensor, rows: Tensor, some: slice) -> Tensor:
+    """What some of each row's paths add to the mean over all RISK_PATHS."""
+    return values.unflatten(0, (len(rows), -1)).mean(1) * (some.stop - some.start) / RISK_PATHS
 
 
 def fit_covariates(problem: Problem, task: Task, law: CovariateLaw) -> None:

@@ -48,7 +48,9 @@ class Moves(Objective):
         given = cohort.treatments.numpy()[rows, None]
         return MoveBatch(
             histories=self.histories.batch(rows, self.chart.courses(rows, given, np.ones_like(given))),
-            measured=cohort.observed[following, None].float(),
+            measured=(cohort.observed[following] & cohort.outcome_steps[cohort.step[following]])[
+                :, None
+            ].float(),
             label=cohort.labels[following],
             token=self.histories.tokens[following],
             step=cohort.step[following],

@@ -13,6 +13,8 @@ from orthogen.plans.repertoire import Repertoire
 from orthogen.plans.rules import Rule
 
 READING_ROWS = 20_000
+BENDS = tuple(half / 2 for half in range(-6, 7))
+CLOSE = 0.02
 SLIGHT = 1e-4  # of a column's largest coefficient
 
 
@@ -66,8 +68,21 @@ class Paths(NamedTuple):
         )
 
 
+def least_squares(x: Tensor, y: Tensor, plain: int) -> Tensor:
+    """On the first `plain` columns alone, if those will do."""
+    x = x - x.mean(0)
+    y = y - y.mean()
+    weight = torch.linalg.pinv(x[:, :plain], rtol=1e-6) @ y
+    if (y - x[:, :plain] @ weight).norm() <= CLOSE * y.norm():
+        return nn.functional.pad(weight, (0, x.shape[1] - plain))
+    return torch.linalg.pinv(x, rtol=1e-6) @ y
+
+
 class Readings(nn.Module):
-    """Finds the columns that rules read from a token and its step, of which each is a linear function."""
+    """Finds the columns that rules read from a token and its step, of which each is a linear function.
+
+    A past outcome may be on a curved scale, so that function may bend in those.
+    """
 
     weight: Tensor
     bias: Tensor
@@ -76,11 +91,14 @@ class Readings(nn.Module):
     def __init__(self, shape: Shape, repertoire: Repertoire) -> None:
         super().__init__()
         self.levels = repertoire.levels
+        self.curved = shape.past_outcomes
         self.rules = [rule for rule in repertoire.rules if isinstance(rule, Rule)]
         if len(self.rules) < len(repertoire.rules):
             raise InputError("gnet can simulate levels and written rules, and no other policy.")
         self.names = sorted({name for rule in self.rules for name in rule.reads + rule.tests})
-        self.register_buffer("weight", torch.zeros(shape.token + 1, len(self.names)))
+        self.register_buffer(
+            "weight", torch.zeros(shape.token + 1 + len(BENDS) * self.curved, len(self.names))
+        )
         self.register_buffer("bias", torch.zeros(len(self.names)))
         self.register_buffer("whole", torch.zeros(len(self.names)))
 
@@ -89,9 +107,9 @@ class Readings(nn.Module):
         for j, name in enumerate(self.names):
             rows = (cohort.at_risk & ~cohort.state[name].isnan()).nonzero()[:READING_ROWS, 0]
             if len(rows):
-                x = inputs[rows].double()
+                x = self._bent(inputs[rows]).double()
                 y = cohort.state[name][rows]
-                weight = torch.linalg.pinv(x - x.mean(0), rtol=1e-6) @ (y - y.mean())
+                weight = least_squares(x, y, inputs.shape[1])
                 self.weight[:, j] = weight = weight * (weight.abs() > SLIGHT * weight.abs().max())
                 self.bias[j] = y.mean() - x.mean(0) @ weight
                 self.whole[j] = (y == y.round()).all()
@@ -102,9 +120,15 @@ class Readings(nn.Module):
 
     def updated(self, readings: Tensor, before: Tensor, after: Tensor) -> Tensor:
         """A column whose inputs did not change keeps its exact value, or stays blank."""
+        before = self._bent(before)
+        after = self._bent(after)
         value = after @ self.weight + self.bias
         value = torch.where(self.whole > 0, value.round(), value)
         return torch.where((after - before) @ self.weight == 0, readings, value)
+
+    def _bent(self, inputs: Tensor) -> Tensor:
+        hinges = [(inputs[:, : self.curved] - bend).relu() for bend in BENDS]
+        return torch.cat([inputs, *hinges], 1)
 
     def level(self, choice: int, readings: Tensor) -> Tensor:
         """What a step assigns on each path. A rule that reads a blank gives the first level."""

@@ -1,0 +1,7 @@
+"""Figures of a fitted model. Each function returns a matplotlib figure and touches no global state."""
+
+from orthogen.plots.checks import calibration, overlap
+from orthogen.plots.one_patient import patient
+from orthogen.plots.population import cdfs, curves
+
+__all__ = ["calibration", "cdfs", "curves", "overlap", "patient"]

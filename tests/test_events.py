@@ -260,6 +260,21 @@ REFUSED = {
         {"censored": "lost", "after_treatment": ["died", "lost"]},
         "1 for everyone who comes to the last step",
     ),
+    "repeated, and timing forgotten": (
+        LAYOUTS["on every row"],
+        {"after_treatment": []},
+        "list it under after",
+    ),
+    "in a row of its own": (
+        pd.concat(
+            [
+                STOPPED.assign(died=0),
+                STOPPED.query("died == 1")[["patient", "hour", "died"]].eval("hour = hour + 1"),
+            ]
+        ),
+        {},
+        "follows a gap or a blank treatment.* out of after_treatment",
+    ),
     "no events": (STOPPED.assign(died=0), {}, "Only 0 patients have the event"),
     "competing alone": (
         STOPPED,
@@ -332,6 +347,28 @@ def test_with_discharge_a_plan_of_any_length_applies_while_in_care():
         patients = model.predict(table.query("t == 0 and id < 1000"), "on", 100, horizon=horizon)
         assert patients.supported.mean() > 0.95 and patients.mean().mean() == pytest.approx(expected, abs=0.4)
     assert "for up to 4 steps in care" in model.average("on").question
+
+
+def test_a_score_after_discharge_leaves_the_risk_of_death_in_care_as_it_was():
+    stayed = TABLE.groupby("patient")["y"].transform("last")
+    roles = WARD_ROLES | {"event": "died", "discharge": True}
+    panels = og.Panel(TABLE, **roles), og.Panel(TABLE.assign(y=stayed), **roles, outcome="y")
+    alone, both = (quick_estimator({"on": [1] * 4}, learner="pi").fit(panel) for panel in panels)
+    risks = [model.curve("on", outcome="died")["estimate"].tolist() for model in (alone, both)]
+    assert risks[1] == pytest.approx(risks[0], abs=0.005) and risks[0][-1] > 0.12
+    assert list(both.curve("on", outcome="y").index) == [4]
+
+
+def test_an_outcome_is_given_only_where_it_was_learned_and_the_risk_at_every_step():
+    roles = WARD_ROLES | {"event": "died", "outcome": "y"}
+    model = quick_estimator({"on": [1] * 4}, learner="pi").fit(og.Panel(STOPPED, **roles))
+    whole = model.predict(NEW, "on", force=True)
+    assert whole.risk().notna().all() and model.predict(NEW, "on", horizon=3, force=True).mean().std() > 1
+    with pytest.raises(og.InputError, match="does not record y when this plan ends"):
+        whole.mean()
+    once = og.Panel(STOPPED.assign(y=STOPPED["y"].where(STOPPED["hour"] == 2)), **roles)
+    encoding = quick_estimator({"on": [1] * 4}).check(once).encoding
+    assert (encoding.measured_steps, encoding.label_steps) == ([2], [1, 2, 3, 4])
 
 
 def test_the_sentence_about_deaths_stands_only_where_patients_are_lost():

@@ -114,7 +114,7 @@ def test_each_guess_is_shown_and_can_be_stated():
         ({"outcome_range": [5]}, "the least and the greatest"),
         ({"outcome_range": "wide"}, "a list of numbers"),
         ({"outcome_shape": "bounded"}, "State that as outcome_range"),
-        ({"outcome_shape": "count"}, "units of 1"),
+        ({"outcome_shape": "count"}, "is a count, but"),
         ({"outcome_shape": "wavy"}, "must be one of plain"),
         ({"point_masses": [0, 7]}, "lists 7 for 'Y'"),
     ):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from orthogen.diagnostics.audit import Audit, caveat
+from orthogen.diagnostics.audit import GAPS, Audit, caveat
 from orthogen.diagnostics.barriers import behind, find_barriers
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
@@ -14,6 +14,13 @@ from orthogen.plans.plan import Plan
 from orthogen.plans.rules import rules_of
 from orthogen.tables.design import Design
 from orthogen.tables.panel import Panel
+
+MANY_GAPS = 0.02
+MISSED_VISITS = (
+    "Times are skipped, and a step without a row is taken to be like any other. If an event always gets "
+    "a row and a missed visit does not, risks will be too high. Then add those rows, with the treatment "
+    "of the time."
+)
 
 
 def section(title: str, entries: Mapping[str, object]) -> str:
@@ -42,6 +49,8 @@ def check_study(estimator: Estimator, panel: Panel) -> str:
     parts.append("\n  ".join(["How the timing was read. These are one patient's own values", *lines]))
     verdict = "\n- ".join(["It can be fitted, but expect answers to be withheld:", *cautions])
     note = caveat(panel.roles, audit.losses)
+    if panel.roles.event is not None and audit.cohort[GAPS] > MANY_GAPS * audit.cohort["rows"]:
+        parts.append(MISSED_VISITS)
     parts.append((f"{verdict}\n{note}" if cautions else f"No problems found. {note}").rstrip())
     return "\n\n".join(parts)
 

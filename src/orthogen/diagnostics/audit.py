@@ -12,6 +12,8 @@ from orthogen.tables.design import CHECK, STOP, TRAIN, Design
 from orthogen.tables.panel import Panel
 from orthogen.tables.roles import Roles
 
+GAPS = "skipped times, read as gaps"
+
 
 def caveat(roles: Roles, losses: bool) -> str:
     """What a study's answers mean, given how its patients' rows end. It may be empty."""
@@ -29,7 +31,8 @@ def caveat(roles: Roles, losses: bool) -> str:
             f"Effects are total effects: '{roles.competing}' still happens, and rules out '{roles.event}'."
         )
     if roles.discharge:
-        sentences.append("A plan applies while the patient is in care, and usual care follows its last step.")
+        after = "the discharged never have the event" if roles.events else "usual care follows its last step"
+        sentences.append(f"A plan applies while the patient is in care, and {after}.")
     return " ".join(sentences)
 
 
@@ -77,10 +80,12 @@ class Audit:
             "rows": len(records.layout),
             "rows dropped: past follow_up": panel.rows_past_follow_up,
             "rows dropped: later than all but a few patients' last outcome": int((records.tick >= end).sum()),
-            "skipped times, read as gaps": int((np.diff(records.tick)[same_patient] - 1).sum()),
+            GAPS: int((np.diff(records.tick)[same_patient] - 1).sum()),
         }
         if records.endings is not None:
             counts["rows dropped: after an ending"] = panel.rows_after_endings
+        if panel.roles.events and records.endings is not None:
+            counts["events after a gap or a blank treatment, which no plan counts"] = records.endings.unplaced
         if len(panel.roles.flags) > 1 and records.endings is not None:
             counts[f"rows with two endings, read as {' before '.join(panel.roles.flags)}"] = (
                 records.endings.doubles

@@ -54,7 +54,7 @@ def predict_patients(
         outcomes=encoding.outcomes,
         predictor=fitted.predictor,
         view=fitted.predictor.view(query.cohort, query.rows),
-        given=given & np.array([encoding.measures_at(step + plan.tau) for step in query.step]),
+        given=given & np.array([encoding.measures(step, plan.tau) for step in query.step]),
         withheld=int((~given).sum()),
         risks=risks,
         draws=draws,

@@ -51,7 +51,10 @@ class Statistic:
     @classmethod
     def of(cls, model: FittedModel, asked: Asked) -> "Statistic":
         measures = model.measures
-        place = model.encoding.choose(asked.outcome)
+        is_implied = (
+            asked.outcome is None and asked.threshold is not None and len(model.encoding.outcomes) == 1
+        )
+        place = 0 if is_implied else model.encoding.choose(asked.outcome)
         measure = measures[place]
         y = measure.outcome
         binary = y.kind == "binary"

@@ -35,8 +35,7 @@ def shared_timing(panel: Panel) -> Timing:
     timing = panel.timing
     roles = panel.roles
     timeline = Timeline(panel.records, roles, timing, timing.steps)
-    by_status = roles.ends and (roles.discharge or not timing.final)
-    lasts = np.sort(timeline.layout.last_step(timeline.survives() if by_status else timeline.measured()))
+    lasts = np.sort(timeline.layout.last_step(timeline.survives() if roles.ends else timeline.measured()))
     last = lasts[-MIN_DISCLOSED] if len(lasts) >= MIN_DISCLOSED else 0
     return replace(timing, steps=int(last) + 1) if last > 0 else timing
 
@@ -132,6 +131,8 @@ class Encoding:
             return Feature.fit(name, values, layout.patient[decisions], records.labels.get(name))
 
         measured = np.flatnonzero(timeline.by_step(timeline.measured())).tolist()
+        if timing.final and roles.events:  # the discharged have theirs earlier
+            measured = [timing.last_outcome_step]
         survived = np.flatnonzero(timeline.by_step(timeline.survives())).tolist()
         return cls(
             roles=roles,
@@ -178,10 +179,20 @@ class Encoding:
         """That of the row which holds what is known of an outcome or an event at this step."""
         return self.timing.decision_time(step - self.roles.is_after(name))
 
-    def measures_at(self, step: int) -> bool:
-        """With events, whether the outcomes are recorded at a step, or would be if the study went on."""
+    def measures(self, step: int, tau: int) -> bool:
+        """With events, whether the outcomes are recorded `tau` steps after a decision.
+
+        Past the study's end they count as that if they were recorded throughout, and for so long a plan.
+        """
         steps = self.measured_steps
-        return steps is None or step in steps or (not self.timing.final and step > max(steps, default=step))
+        if steps is None or step + tau in steps:
+            return True
+        if self.timing.final or not steps or step + tau < steps[-1]:
+            return False
+        throughout = steps == list(range(steps[0], steps[-1] + 1)) and steps[-1] >= self.timing.steps - 2
+        return (
+            throughout and steps[-1] - tau >= 0 and steps[-1] - tau not in self.completeness.untreated_steps
+        )
 
     @property
     def tallies(self) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from orthogen.data.cohort import Status
 from orthogen.data.layout import STRIDE
@@ -15,6 +16,7 @@ from orthogen.tables.placement import Placement, column
 from orthogen.tables.roles import Roles
 
 NEVER = STRIDE - 1
+CHANCE = 1e-3
 SLIPS = 0.05  # real tables have errors, so "never" means less than this share
 
 
@@ -85,9 +87,12 @@ class Flag:
             )
         if repeated:
             raised = np.where(raised < NEVER, last, NEVER)
-        elif not after and (from_start & (first_tick(placement, treated) == raised)).sum() >= MIN_DISCLOSED:
+        untreatable = (raised == first_tick(placement, everywhere)) & (
+            raised == first_tick(placement, treated)
+        )
+        if not after and untreatable.sum() >= MIN_DISCLOSED:
             raise InputError(
-                f"Column '{cells.name}' is 1 in the first row of {from_start.sum()} patients, beside a "
+                f"Column '{cells.name}' is 1 in the first row of {untreatable.sum()} patients, beside a "
                 "treatment. If it happens after its row's treatment, list it under after_treatment. If "
                 "they had it before they entered, leave them out."
             )
@@ -111,6 +116,32 @@ def require_no_revert(name: str, placement: Placement, raised: np.ndarray, clear
     )
 
 
+def count_unplaced(
+    roles: Roles, placement: Placement, treated: np.ndarray, tick: np.ndarray, status: np.ndarray
+) -> int:
+    """The events that do not directly follow a treatment. They count as losses, so many are refused."""
+    until = tick[placement.patient]
+    first = first_tick(placement, treated)
+    last = last_tick(placement, treated & (placement.tick < until))
+    steps = (last - first + 1)[last >= 0].sum()
+    usual = 1 - (treated & (placement.tick < until)).sum() / max(steps, 1)
+    total = 0
+    for name, kind in zip(roles.events, (Status.EVENT, Status.COMPETING), strict=False):
+        have = (status == kind) & (last >= 0)
+        unplaced = have & (last < tick - 1)
+        total += int(unplaced.sum())
+        too_many = unplaced.sum() > max((usual + SLIPS) * have.sum(), MIN_DISCLOSED - 1)
+        if too_many and bdtrc(unplaced.sum() - 1, have.sum(), usual) < CHANCE:
+            timing = f"If it is known before its row's treatment, take '{name}' out of after_treatment. "
+            raise InputError(
+                f"For {unplaced.sum()} of the {have.sum()} patients with '{name}', such as "
+                f"'{placement.ids[unplaced.argmax()]}', it follows a gap or a blank treatment. They would "
+                f"count as lost, and the risk be too low. {timing * roles.is_after(name)}Give the "
+                "steps before it their treatment, or mark those who were really lost by then as censored."
+            )
+    return total
+
+
 @dataclass(frozen=True)
 class Endings:
     """Arrays have one entry per patient. A tick is that at whose decision a thing is first known.
@@ -122,6 +153,7 @@ class Endings:
         seen_until: The same, or a later one at which they are treated.
         repeated: The columns that are constant within each patient.
         doubles: How many patients have two endings in one step.
+        unplaced: How many events follow a gap or a blank treatment, and so no plan.
         rows_after: How many rows come after an ending.
     """
 
@@ -131,6 +163,7 @@ class Endings:
     seen_until: np.ndarray
     repeated: list[str]
     doubles: int
+    unplaced: int
     rows_after: int
 
     @classmethod
@@ -164,6 +197,7 @@ class Endings:
             seen_until=np.minimum(np.maximum(free, last_treated), tick - 1),
             repeated=[name for name, flag in flags.items() if flag.repeated],
             doubles=doubles,
+            unplaced=count_unplaced(roles, placement, treated, tick, status),
             rows_after=int((placement.tick >= tick[placement.patient]).sum()),
         )
         endings._require_events(roles)
@@ -188,9 +222,12 @@ class Endings:
             return
         events = self.status == Status.EVENT
         if events.sum() < MIN_DISCLOSED:
+            others = [
+                f" An earlier '{name}', or one in the same step, comes first." for name in roles.flags[:-1]
+            ]
             raise InputError(
-                f"Only {events.sum()} patients have the event '{roles.event}' before any other ending, "
-                f"and a risk needs {MIN_DISCLOSED}."
+                f"Only {events.sum()} patients have the event '{roles.event}', and a risk needs "
+                f"{MIN_DISCLOSED}.{''.join(others)}"
             )
         last = self.tick[events].max()
         censored = (self.status == Status.LOST) & (self.tick == last)
@@ -199,5 +236,6 @@ class Endings:
                 f"Column '{roles.censored}' is 1 for everyone who comes to the last step without the event "
                 f"({censored.sum()} patients). Censoring comes before the event within a step, so all who "
                 "remain would have it. Mark only those who are lost before their step's event could be "
-                "seen. Rows that simply stop need no such column."
+                "seen. Rows that simply stop need no such column. If endings have rows of their own, give "
+                "the survivors a closing row with 0s."
             )

@@ -69,7 +69,16 @@ class Outcome:
         values = labels.values
         if len(values) == 0 or values.min() == values.max():
             raise InputError(f"Outcome '{name}' does not vary where it follows a treatment.")
+        if stated.shape == "count" and not ties.is_multiple(values, 1.0).all():
+            raise InputError(
+                f"outcome_shape says that '{name}' is a count, but it has values that are not whole."
+            )
         if stated.kind in (None, "binary") and np.isin(values, [0, 1]).all():
+            if stated[1:] != NOTHING_STATED[1:]:
+                raise InputError(
+                    f"Outcome '{name}' is binary, so it has no shape, range or point masses to state. "
+                    "With several outcomes, give those as a mapping by name."
+                )
             return (
                 cls.binary(name)
                 if alone

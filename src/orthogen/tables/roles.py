@@ -143,6 +143,11 @@ class Roles:
             for name, ends in self.outcome_range.items()
             if len(ends) != 2 or not ends[0] < ends[1]
         ]
+        problems += [
+            f"point_masses of '{name}' must be numbers."
+            for name, values in self.point_masses.items()
+            if not all(map(math.isfinite, values))
+        ]
         if not (self.event is None) <= len(self.outcomes) <= MAX_OUTCOMES:
             problems.append(f"Name 1 to {MAX_OUTCOMES} outcomes, not {len(self.outcomes)}, or an event.")
         if self.competing is not None and self.event is None:

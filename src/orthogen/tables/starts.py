@@ -85,8 +85,6 @@ def first_decision(plans: list[Plan], cohort: Cohort) -> int:
     busy = cohort.by_step(cohort.treatments != UNKNOWN) >= LEAST_TREATED
     taken = torch.stack([takers_by_start(plan, cohort) for plan in plans]) > 0
     ordinary = possible & torch.stack([shifted(busy, stage) for stage in range(plans[0].tau)]).all(0)
-    measured = ordinary & shifted(cohort.outcome_steps, plans[0].tau)
-    ordinary = measured if measured.any() else ordinary
     preferences = (ordinary & taken.all(0), ordinary & taken.any(0), ordinary, possible)
     return next(int(steps.nonzero()[0]) for steps in preferences if steps.any())
 

@@ -78,7 +78,7 @@ class Timeline:
         roles = self.roles
         labels = np.column_stack([np.zeros((len(self.layout), 0)), *map(self.known, roles.outcomes)])
         only_last = self.timing.final and (roles.events or not roles.discharge)
-        early = self.layout.step < (self.timing.steps - 1 if only_last else 1)
+        early = self.layout.step < (self.timing.last_outcome_step if only_last else 1)
         labels[early & (self.status != Status.DISCHARGED)] = np.nan
         if roles.ends:
             labels[~self.survives()] = np.nan

@@ -33,6 +33,7 @@ class Timing:
         outcome_after: Whether the outcome, or else the event, is known after its own row's treatment.
         all_after: Whether every time-varying column is.
         statics_arrive: Whether a static value is unknown before its row, as models of format 1 learned it.
+        final_step: The step of a final outcome, if events are followed past it.
     """
 
     clock: Clock
@@ -42,6 +43,7 @@ class Timing:
     outcome_after: bool
     all_after: bool
     statics_arrive: bool = False
+    final_step: int | None = None
 
     @classmethod
     def of(cls, records: Records, roles: Roles) -> "Timing":
@@ -58,13 +60,19 @@ class Timing:
             return np.flatnonzero(np.bincount(records.tick[records.written(name)])) + roles.is_after(name)
 
         first = min(tick for name in (roles.treatment, *history) for tick in recorded(name)[:1])
-        if records.endings is None or not roles.ends or (final and not roles.discharge):
-            last = min(recorded(name)[-1] for name in roles.outcomes)
-        else:
+        last = min((recorded(name)[-1] for name in roles.outcomes), default=first)
+        final_step = None
+        if records.endings is not None and roles.ends:
+            final_step = int(last - first) if final and not roles.discharge else None
             free = records.endings.tick if roles.discharge else records.endings.free_until
             last = min(free.max(), records.tick.max() + 1)
         all_after = all(map(roles.is_after, history or asked))
-        return cls(records.clock, int(first), int(max(last - first, 0) + 1), final, outcome_after, all_after)
+        steps = int(max(last - first, 0) + 1)
+        return cls(records.clock, int(first), steps, final, outcome_after, all_after, final_step=final_step)
+
+    @property
+    def last_outcome_step(self) -> int:
+        return min(self.steps - 1, self.final_step or self.steps)
 
     def decision_time(self, step: int) -> float:
         return self.clock.time(self.first_row + step)

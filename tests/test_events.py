@@ -18,6 +18,7 @@ from orthogen.data.cohort import Status
 from orthogen.diagnostics.risk_calibration import judge_risks
 from orthogen.nn.events import Eventful, Nothing, accumulated
 from orthogen.tables.fingerprints import fingerprint
+from orthogen.tables.timeline import Timeline
 
 WARD = Ward(competing=True, dropout=True, confounding=0.6, steps=4)
 TABLE = WARD.table(3000, np.random.default_rng(100))
@@ -398,3 +399,21 @@ def test_the_commands(tmp_path, capsys, monkeypatch):
     assert "only an event" in failure(capsys, "predict", "model", "stays.csv", "--below", 1)
     command("report", "model")
     assert "Mean time without DIED" in (tmp_path / "model" / "report.html").read_text()
+
+
+@given(st.integers(0, 10_000))
+def test_each_rows_status_is_what_a_plain_reading_of_the_table_gives(seed):
+    rng = np.random.default_rng(seed)
+    table = Ward(competing=True, dropout=True, steps=4).table(150, rng)
+    table["transplant"] |= table["died"] & (rng.random(len(table)) < 0.2)
+    expected = {}
+    for row in table.itertuples():
+        flags = {Status.LOST: row.lost, Status.COMPETING: row.transplant, Status.EVENT: row.died}
+        expected[row.patient, row.hour] = Status.AT_RISK
+        expected[row.patient, row.hour + 1] = next(
+            (kind for kind, raised in flags.items() if raised), Status.FREE
+        )
+    panel = og.Panel(table.sample(frac=1, random_state=seed), **ROLES)
+    timeline = Timeline(panel.records, panel.roles, panel.timing, panel.timing.steps)
+    rows = zip(timeline.layout.patient, timeline.layout.step, strict=True)
+    assert dict(zip(rows, timeline.status, strict=True)) == expected

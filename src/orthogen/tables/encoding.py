@@ -6,27 +6,23 @@ import numpy as np
 import torch
 
 from orthogen.data.cohort import UNKNOWN, Cohort
-from orthogen.data.layout import pick
 from orthogen.data.limits import MAX_FEATURES, MIN_DISCLOSED
-from orthogen.data.scaling import Array, Scaler
+from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 from orthogen.plans.rules import Vocabulary
 from orthogen.tables.completeness import Completeness
-from orthogen.tables.disclosure import Readings
 from orthogen.tables.features import Feature, common_levels, recode
+from orthogen.tables.labels import SHAPING_COLUMNS, fit_outcomes, network_labels
 from orthogen.tables.outcomes import Outcome, choose_outcome
 from orthogen.tables.panel import Panel
 from orthogen.tables.placement import require_size
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
-from orthogen.tables.shapes import Predictors
 from orthogen.tables.timeline import Timeline
 from orthogen.tables.timing import Timing
 
 COVARIATES_LINEAR_TO = 4.0
 OUTCOMES_LINEAR_TO = 8.0
-SHAPING_COLUMNS = 30
-PLACING_SWEEPS = 3
 RARE = "(rare levels)"
 
 
@@ -49,40 +45,6 @@ def treatment_levels(records: Records, treatment: str) -> list[str]:
             f"Treatment '{treatment}' has {found} that {MIN_DISCLOSED} patients share; it needs two."
         )
     return [*levels, RARE] if len(np.unique(codes.values)) > len(levels) else levels
-
-
-def known_before(timeline: Timeline, rows: np.ndarray, name: str) -> Array:
-    """A column's latest value at the step before each of these rows."""
-    layout = timeline.layout
-    return pick(layout.fill_forward(timeline.known(name)), layout.ahead(-1)[rows])
-
-
-def fit_outcomes(timeline: Timeline) -> list[Outcome]:
-    roles = timeline.roles
-    layout = timeline.layout
-    labels = timeline.labels()
-    rows = timeline.measured()
-    if timeline.timing.final:  # once for each patient
-        rows &= layout.step == layout.last_step(rows)[layout.patient]
-    given = known_before(timeline, rows, roles.treatment)
-    numeric = [name for name in roles.covariates + roles.static if name not in timeline.records.labels]
-    columns = [known_before(timeline, rows, name) for name in numeric[:SHAPING_COLUMNS]]
-    others = np.column_stack(
-        [given[:, None] == np.arange(len(timeline.records.labels[roles.treatment])), *columns]
-    )
-    others = np.nan_to_num(Scaler.fit(1.0 * others)(others)).clip(-COVARIATES_LINEAR_TO, COVARIATES_LINEAR_TO)
-    problems = Problems()
-    outcomes = []
-    for j, name in enumerate(roles.outcomes):
-        previous = known_before(timeline, rows, name)
-        if name in timeline.timing.final:
-            previous[:] = np.nan
-        with problems.noted():
-            readings = Readings(labels[rows, j], layout.patient[rows])
-            known = Predictors(others, previous)
-            outcomes.append(Outcome.fit(name, readings, roles.stated(name), known, len(roles.outcomes) == 1))
-    problems.raise_any()
-    return outcomes
 
 
 @dataclass(frozen=True)
@@ -236,7 +198,7 @@ class Encoding:
             covariates=torch.as_tensor(inputs[:, len(self.history) :]),
             past_outcomes=torch.as_tensor(inputs[:, : len(self.history)]),
             treatments=torch.as_tensor(np.nan_to_num(treatments, nan=UNKNOWN)).long(),
-            labels=torch.as_tensor(self._labels(written, decision[layout.ahead(-1)])),
+            labels=torch.as_tensor(network_labels(self.outcomes, written, decision[layout.ahead(-1)])),
             observed=torch.as_tensor(timeline.observed(measured)),
             label_steps=torch.as_tensor(np.isin(steps, self.label_steps)),
             levels=len(self.levels),
@@ -247,19 +209,6 @@ class Encoding:
             discharges=roles.discharge,
             measured_steps=None if measured is None else torch.as_tensor(np.isin(steps, measured)),
         )
-
-    def _labels(self, written: Array, known: Array) -> np.ndarray:
-        """Outcomes, (rows, D), on the networks' scale, and 0 where any of them is blank."""
-        rng = np.random.default_rng(0)
-        labels = written.copy()
-        for j, outcome in enumerate(self.outcomes):
-            labels[:, j] = outcome.encode(written[:, j], rng)
-        heaped = [j for j, outcome in enumerate(self.outcomes) if outcome.spikes]
-        # A place within a mass heeds the other outcomes too, so that the two stay as related as they are.
-        for j in heaped * (PLACING_SWEEPS if len(heaped) > 1 else 1):
-            others = np.nan_to_num(np.delete(labels, j, 1))
-            labels[:, j] = self.outcomes[j].encode(written[:, j], rng, np.column_stack([others, known]))
-        return np.where(np.isnan(labels).any(-1, keepdims=True), 0.0, labels).astype(np.float32)
 
     def _inputs(self, timeline: Timeline) -> tuple[np.ndarray, dict[str, Array]]:
         """The columns of `feature_names`, and each feature's latest value in the user's units."""

@@ -14,7 +14,7 @@ from orthogen.data.layout import ABSENT, pick
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
-from orthogen.tables.endings import SLIPS
+from orthogen.tables.flags import SLIPS
 from orthogen.tables.panel import Panel
 from orthogen.tables.records import Records
 from orthogen.tables.roles import among

@@ -11,8 +11,8 @@ from orthogen.data.cohort import Cohort
 from orthogen.errors import InputError, Problems
 from orthogen.tables.completeness import Holes
 from orthogen.tables.encoding import RARE, Encoding
-from orthogen.tables.endings import NEVER, first_tick, flag_values
 from orthogen.tables.entry import first_rows, study_entry
+from orthogen.tables.flags import NEVER, first_tick, flag_values
 from orthogen.tables.panel import Panel
 from orthogen.tables.parsing import Selection, read_records
 from orthogen.tables.placement import Placement, Source, column, load

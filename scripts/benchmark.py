@@ -68,8 +68,9 @@ def analyst(patients: int, plans: int = 2) -> Figures:
         "seconds": lambda: model.fit(og.Panel(table, **ROLES)),
         "predict": lambda: model.predict(new, "on", 1000, at=16, force=True).mean(),
         "predict, not named": lambda: model.predict(new, [0, 1], 1000, at=16, force=True).mean(),
-        "effect": lambda: model.effect("on", "off"),
-        "effect, new threshold": lambda: model.effect("on", "off", below=61.3),
+        "effect": lambda: model.effect("on", "off", force=True),
+        "effect, new threshold": lambda: model.effect("on", "off", below=61.3, force=True),
+        "curve": lambda: model.curve("on", reference="off", force=True),
         "report": lambda: render_report(model, Question()),
     }
     figures = {}

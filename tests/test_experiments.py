@@ -150,7 +150,7 @@ def test_a_score_depends_on_the_seed_alone(tmp_path, recipe):
     ],
 )
 def test_bad_input_stops_with_one_message_and_no_score(tmp_path, capsys, arguments, message):
-    assert message in failure(capsys, "run", *TINY, f"out={tmp_path}", *arguments)
+    assert message in failure(capsys, "run", *TINY, "cache=false", f"out={tmp_path}", *arguments)
     assert not (tmp_path / "result.json").exists()
 
 

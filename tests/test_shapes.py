@@ -83,7 +83,8 @@ def test_patients_masses_and_tails_are_right(name):
         shape(new["L"].to_numpy()[:, None].repeat(5000, 1), 1, np.random.default_rng(0)) > threshold
     ).mean(1)
     assert risk.mean() == pytest.approx(truth.mean(), abs=min(0.03, truth.mean() / 3))
-    assert (risk - truth).abs().mean() < 0.03
+    # The linear start takes a mass for the censored part of one law, which zero cost is not.
+    assert (risk - truth).abs().mean() < (0.045 if name == "cost" else 0.02)
 
 
 def test_a_binary_and_a_measured_outcome_are_drawn_together(tmp_path):

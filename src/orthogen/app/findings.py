@@ -17,8 +17,7 @@ def answerable(model: Estimator, plan: str, at: float | None = None) -> list[str
     encoding = model.fitted.encoding
     fitted = model.fitted.plans[plan]
     end = fitted.tau + (fitted.decision if at is None else encoding.timing.step_of(at))
-    recorded = encoding.measured_steps is None or end in encoding.measured_steps
-    return encoding.roles.events + (encoding.roles.outcomes if recorded else [])
+    return encoding.roles.events + (encoding.roles.outcomes if encoding.records_outcomes(end) else [])
 
 
 def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, int, int]]:

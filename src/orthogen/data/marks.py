@@ -68,6 +68,11 @@ def is_measured_after(cohort: Cohort, rows: np.ndarray, steps: np.ndarray | int)
     return look_up(cohort.outcome_steps, np.where(step < cohort.steps, step, -1))
 
 
+def ends_described(cohort: Cohort, origins: np.ndarray, horizon: int) -> Tensor:
+    """Whether these windows, if they are followed, end with measured outcomes and no event."""
+    return is_measured_after(cohort, origins, horizon) & ~cohort.has_event[cohort.reached(origins, horizon)]
+
+
 def observed_outcomes(
     cohort: Cohort, origins: np.ndarray, horizons: np.ndarray | int, shift: float = 0.0
 ) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
-from orthogen.data.marks import Marked, is_measured_after
+from orthogen.data.marks import Marked, ends_described
 from orthogen.diagnostics.calibration import Sampler, clustered_ratio
 from orthogen.learning.score import LINEAR_ROWS
 from orthogen.learning.spread import mean_gap
@@ -93,9 +93,8 @@ def doubly_robust_crps(
 def measured_followers(plan: Plan, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     """The origins from which the plan is followed to measured outcomes, and the rows that have those."""
     origins = np.flatnonzero(plan.completed(cohort).numpy())
-    last = cohort.reached(origins, plan.tau)
-    kept = (is_measured_after(cohort, origins, plan.tau) & ~cohort.has_event[last]).numpy()
-    return origins[kept], last[kept]
+    origins = origins[ends_described(cohort, origins, plan.tau).numpy()]
+    return origins, cohort.reached(origins, plan.tau)
 
 
 def linear_sampler(plan: Plan, train: Cohort, validation: Cohort) -> Sampler:

@@ -91,10 +91,7 @@ def restricted_mean(population: Population, asked: Asked, horizon: int | None) -
     """The area over the curve of any event, which is taken to fall in the middle of its step."""
     model = population.model
     course = population.course(asked, Statistic.of_any_event(model))
-    tau = model.plans[asked.plans[0]].tau
-    horizons = list(range(1, (horizon or tau) + 1))
-    if horizons[-1] > tau:
-        raise InputError(f"horizon is {horizon}, and plan '{asked.plans[0]}' ends after step {tau}.")
+    horizons = list(range(1, population.horizon_of(asked, horizon) + 1))
     if not set(horizons) <= set(course.cells):
         raise InputError(
             "This needs the events of every step, and at one of them the study has none recorded."

@@ -45,6 +45,7 @@ def predict_patients(
     require_predictable(encoding, plan.name, fitted.tau, query.step)
     details = judge_patients(query, encoding, fitted)
     given = query.present if force else details["supported"].to_numpy().copy()
+    measured = [step for step in np.unique(query.step) if encoding.measures(step, plan.tau)]
     risks = None
     if encoding.roles.events:
         risks = Risks(encoding.roles.events, fitted.predictor, query.cohort, query.rows, given)
@@ -54,7 +55,7 @@ def predict_patients(
         outcomes=encoding.outcomes,
         predictor=fitted.predictor,
         view=fitted.predictor.view(query.cohort, query.rows),
-        given=given & np.array([encoding.measures(step, plan.tau) for step in query.step]),
+        given=given & np.isin(query.step, measured),
         withheld=int((~given).sum()),
         risks=risks,
         draws=draws,

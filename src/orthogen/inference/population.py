@@ -73,9 +73,8 @@ class Population:
         statistic = Statistic.of(self.model, asked)
         standing = self._standing(asked.plans, asked.at)
         tau = self.model.plans[asked.plans[0]].tau
-        if horizon is not None and horizon > tau:
-            raise InputError(f"horizon is {horizon}, and plan '{asked.plans[0]}' ends after step {tau}.")
-        if horizon is not None and horizon < tau:
+        horizon = self.horizon_of(asked, horizon)
+        if horizon < tau:
             course = self.course(asked, statistic)
             if horizon not in course.cells:
                 raise self._unrecorded(statistic, standing.slot + horizon)
@@ -86,6 +85,13 @@ class Population:
         return self._answer(
             asked, statistic, standing, cell, tau, partial(self._averages, standing, statistic)
         )
+
+    def horizon_of(self, asked: Asked, horizon: int | None) -> int:
+        """By default the plans' end, which it may not pass."""
+        tau = self.model.plans[asked.plans[0]].tau
+        if horizon is not None and horizon > tau:
+            raise InputError(f"horizon is {horizon}, and plan '{asked.plans[0]}' ends after step {tau}.")
+        return horizon or tau
 
     def cdf(self, asked: Asked) -> pd.DataFrame:
         j = self.model.encoding.choose(asked.outcome)

@@ -86,9 +86,7 @@ class Statistic:
         return cls(measure, place, f"Risk of {measure.outcome.name}")
 
     def is_recorded(self, encoding: Encoding, slot: int, horizon: int) -> bool:
-        if self.measure.column is None or encoding.measured_steps is None:
-            return True
-        return slot == POOLED or slot + horizon in encoding.measured_steps
+        return self.measure.column is None or slot == POOLED or encoding.records_outcomes(slot + horizon)
 
     def times(self, encoding: Encoding, slot: int, horizon: int) -> tuple[float | None, float | None]:
         """Of the decision and of the outcome."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from orthogen.data.cohort import Cohort
-from orthogen.data.marks import is_measured_after
+from orthogen.data.marks import ends_described
 from orthogen.learning.drawing import contexts, even_noise, normal_noise, views_at, views_from
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.score import Terms
@@ -94,9 +94,7 @@ class Windows:
     @cached_property
     def described(self) -> Tensor:
         """Whether each window, if it is followed, ends with measured outcomes and no event."""
-        cohort = self.cohort
-        measured = is_measured_after(cohort, np.arange(cohort.rows), self.plan.tau)
-        return measured & ~cohort.has_event[self.last_rows]
+        return ends_described(self.cohort, np.arange(self.cohort.rows), self.plan.tau)
 
     @property
     def summary(self) -> Tensor:

@@ -141,14 +141,18 @@ class Encoding:
         """That of the row which holds what is known of an outcome or an event at this step."""
         return self.timing.decision_time(step - self.roles.is_after(name))
 
+    def records_outcomes(self, step: int) -> bool:
+        """With events, whether the study records the measured outcomes at a step too."""
+        return self.measured_steps is None or step in self.measured_steps
+
     def measures(self, step: int, tau: int) -> bool:
         """With events, whether the outcomes are recorded `tau` steps after a decision.
 
         Past the study's end they count as that if they were recorded throughout, and for so long a plan.
         """
-        steps = self.measured_steps
-        if steps is None or step + tau in steps:
+        if self.records_outcomes(step + tau):
             return True
+        steps = self.measured_steps
         if self.timing.final or not steps or step + tau < steps[-1]:
             return False
         throughout = steps == list(range(steps[0], steps[-1] + 1)) and steps[-1] >= self.timing.steps - 2

@@ -1,7 +1,7 @@
 """A learner's risk over drawn plans and horizons, for a target that serves them all."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -136,15 +136,14 @@ class DrawnScore(Score):
 
     def start(self, law: SharedLaw, validation: "DrawnScore") -> None:
         problem = self.windows.nuisances.problem
+        transitions = cache(partial(Transitions, problem))
         if law.reader.rules:
-            start_rules(
-                law.reader, Transitions(problem, self.cohort), Transitions(problem, validation.cohort)
-            )
+            start_rules(law.reader, transitions(self.cohort), transitions(validation.cohort))
         for horizon in range(1, self.repertoire.horizon + 1):
             if law.shape.events and self.risk.followers_only:
                 self._start_hazards(law, horizon)
             elif law.shape.events:  # a term has no hazard of its last step alone, unless it is observed
-                start_hazards(law, horizon, Transitions(problem, self.cohort))
+                start_hazards(law, horizon, transitions(self.cohort))
             fitting, checking = both(
                 partial(DrawnScore._examples, law=law, horizon=horizon), self, validation
             )
@@ -185,10 +184,10 @@ class DrawnScore(Score):
         steps = self.repertoire.drawn(cohort.rows, self.method.named_share)
         if not self.risk.followers_only:
             return steps
-        real = torch.stack([cohort.ahead(cohort.treatments, stage) for stage in range(steps.shape[1])], 1)
         has_rule = (steps >= cohort.levels).any(1, keepdims=True)
         if cohort.shape.ends:
             return np.where(has_rule, steps, levels_taken(cohort, np.arange(cohort.rows), steps.shape[1]))
+        real = torch.stack([cohort.ahead(cohort.treatments, stage) for stage in range(steps.shape[1])], 1)
         return np.where(has_rule | (real == UNKNOWN).numpy(), steps, real.numpy())
 
     def _stages(self) -> tuple[DrawnStep, ...]:

@@ -127,22 +127,23 @@ class SharedLaw(Law):
             locations.append(location)
         return states, locations
 
+    def _linear_inputs(self, summary: Tensor, courses: Courses) -> tuple[Tensor, Tensor]:
+        """The histories' features, and each step's mix of levels."""
+        features = self.reader.features(summary, courses)
+        return features, self.reader(features, courses.steps)[..., : self.shape.levels]
+
     def linear_features(self, summary: Tensor, courses: Courses) -> Tensor:
         """What the start of the courses' last horizon is fitted on."""
-        features = self.reader.features(summary, courses)
-        return self.start.features(features, self.reader(features, courses.steps)[..., : self.shape.levels])
+        return self.start.features(*self._linear_inputs(summary, courses))
 
     def linear_mean(self, summary: Tensor, courses: Courses) -> Tensor:
         """The start's mean outcome after all the courses' steps, (R, D)."""
-        features = self.reader.features(summary, courses)
-        location = self.start(features, self.reader(features, courses.steps)[..., : self.shape.levels])[:, -1]
+        location = self.start(*self._linear_inputs(summary, courses))[:, -1]
         return location.sigmoid() if self.shape.binary else location
 
     def linear_shares(self, summary: Tensor, courses: Courses) -> Tensor:
         """The start's chance of reaching the last step and then having no event, or each, (R, events + 1)."""
-        features = self.reader.features(summary, courses)
-        mix = self.reader(features, courses.steps)[..., : self.shape.levels]
-        logs = log_shares(self.hazard_start(features, mix))
+        logs = log_shares(self.hazard_start(*self._linear_inputs(summary, courses)))
         return (logs[:, :-1, :1].sum(1) + logs[:, -1]).exp()
 
     def begin(

@@ -12,7 +12,8 @@ GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tabl
 	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
 
 .PHONY: run setup test lint reproduce-tables runtime-table tables pack studies figures benchmark \
-	benchmark-analyst consistency events recovery coverage diagnostics compare patient-plot
+	benchmark-analyst consistency events recovery coverage choices diagnostics compare compare-lmtp \
+	patient-plot
 
 run: $(READY)
 	$(PY) run.py dataset=synthetic backbone=dm learner=orthogen tau=3
@@ -75,6 +76,9 @@ recovery: $(READY)
 coverage: $(READY)
 	$(PY) scripts/interval_coverage.py
 
+choices: $(READY)
+	$(PY) scripts/choices.py
+
 diagnostics: $(READY)
 	$(PY) scripts/diagnostics.py synthetic
 	$(PY) scripts/diagnostics.py icu
@@ -86,3 +90,9 @@ diagnostics: $(READY)
 
 compare: $(READY) .venv-pygformula/.ready
 	$(PY) scripts/compare_pygformula.py .venv-pygformula/bin/python
+
+# R with lmtp and earth, which conda-forge has as r-lmtp and r-earth.
+RSCRIPT ?= Rscript
+
+compare-lmtp: $(READY)
+	$(PY) scripts/compare_lmtp.py --rscript $(RSCRIPT)

@@ -27,6 +27,7 @@ from orthogen.learning.settings import Corruption
 from orthogen.learning.weights import LEARNERS
 from orthogen.learning.windows import Windows
 from orthogen.nn.flow import FlowSettings
+from orthogen.regression.crossfit import Regressor
 
 
 def halved(sampler: Sampler) -> Sampler:
@@ -68,7 +69,12 @@ def synthetic(seed: int) -> dict[str, Any]:
             }
         )
     followers = benchmark.train.patients_in(plan.completed(benchmark.train))
-    support = Support(fit_follow_chance(problem, plan), count_followers(plan, benchmark.train), followers)
+    train = benchmark.train
+    support = Support(
+        fit_follow_chance(plan, Regressor(train, seed))[0],
+        count_followers(plan, benchmark.train),
+        followers,
+    )
     return {"rows": rows, "share_given": float((support.judge(test, mask)[0] == SUPPORTED).mean())}
 
 

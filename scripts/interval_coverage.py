@@ -1,114 +1,142 @@
-"""Do the 95% intervals cover? Simulated studies with nuisance fits only. `make coverage`; it resumes."""
+"""Do the 95% intervals cover, on seven kinds of small study? `make coverage`; it resumes."""
 
 import argparse
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from joblib import Parallel, delayed
 
 import orthogen as og
-from orthogen.app.clinics import ROLES, Clinic
+from orthogen.benchmarks.small_studies import PROCESSES, Process
 from orthogen.experiment.cache import Cache
 from orthogen.experiment.code_digests import code_digest
 from orthogen.experiment.results import record_study
 from orthogen.experiment.schema import workers
-from orthogen.inference.averages import Followers
-from orthogen.inference.estimate import Z, contrast
-from orthogen.inference.evidence import study_windows
-from orthogen.inference.measures import measures_of
-from orthogen.inference.request import Request
-from orthogen.inference.survey import Survey
-from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.weights import LEARNERS
-from orthogen.nn.flow import FlowSettings
-from orthogen.training.runtime import Runtime
 
-CLINIC = Clinic("skewed", dropout=True, confounding=0.7, steps=3)
-PATIENTS = 1000
-THRESHOLD = 60.0
-PLANS = {"on": [1, 1], "off": [0, 0]}
+LEVELS = {"on": 1, "off": 0}
+KINDS = ("means", "risks", "ratios", "subgroups", "bands")
+ANSWERABLE = 30  # the true weights' effective size, over which an answer is due
+Answer = dict[str, Any]
 
 
-def true_effects() -> dict[str, float]:
-    rows = replace(CLINIC, steps=1).table(1_000_000, np.random.default_rng(0))
-    on, off = (CLINIC.truth(rows, plan, 1, np.random.default_rng(1)) for plan in PLANS.values())
-    return {
-        "mean": float(on.mean() - off.mean()),
-        "risk": float((on < THRESHOLD).mean() - (off < THRESHOLD).mean()),
-    }
+def answers(process: Process, seed: int, patients: int | None) -> Iterator[Answer]:
+    """Each has the limits at some points. They are thresholds or horizons for a band, and otherwise one."""
+    table = process.table(seed, patients)
+    try:
+        model = og.Estimator(process.plans, seed=seed, compare=False).fit(og.Panel(table, **process.roles))
+    except og.InputError:
+        yield {"kind": "refused"}
+        return
+    weights = {plan: process.true_weights(table, level) for plan, level in LEVELS.items()}
+
+    def answer(kind: str, form: str, plans: list[str], lower: Any, upper: Any, **more: Any) -> Answer:
+        mine = [weights[plan] for plan in plans]
+        mine = [w[w.index == more["sex"]] for w in mine] if "sex" in more else mine
+        size = min(w.sum() ** 2 / max((w**2).sum(), 1e-12) for w in mine)
+        limits = {"lower": np.ravel(lower).tolist(), "upper": np.ravel(upper).tolist()}
+        return {"kind": kind, "form": form, "plans": plans, "size": size, **limits, **more}
+
+    both = list(LEVELS)
+    is_binary = process.threshold is None
+    for kind, below in (
+        {"risks": None}.items() if is_binary else {"means": None, "risks": process.threshold}.items()
+    ):
+        for plans in (["on"], ["off"], both):
+            found = (
+                model.effect(*both, below=below) if plans == both else model.average(plans[0], below=below)
+            )
+            yield answer(kind, "end", plans, found.lower, found.upper, below=below, effective=found.effective)
+    ratio = model.effect(*both, below=process.threshold, scale="ratio")
+    yield answer("ratios", "ratio", both, ratio.lower, ratio.upper, below=process.threshold)
+    for sex, row in model.effect(*both, by="sex").iterrows():
+        yield answer("subgroups", "end", both, row["lower"], row["upper"], sex=int(sex))
+    for plan in [] if is_binary else both:
+        cdf = model.cdf(plan)
+        yield answer("bands", "cdf", [plan], cdf["lower"], cdf["upper"], points=cdf.index.tolist())
+    for plans in [] if process.only_last else (["on"], ["off"], both):
+        curve = model.curve(plans[0], reference=plans[1] if plans == both else None)
+        yield answer("bands", "curve", plans, curve["band_lower"], curve["band_upper"])
 
 
-def crude_effects(table: pd.DataFrame) -> dict[str, list[float]]:
-    """The followers of one plan against those of the other."""
-    wide = table.pivot(index="patient", columns="hour")
-    groups = [wide["y"][2][(wide["drug"][[0, 1]] == plan).all(axis=1)].dropna() for plan in PLANS.values()]
-    pairs = {"mean": groups, "risk": [y < THRESHOLD for y in groups]}
-    return {name: [a.mean() - b.mean(), float(np.hypot(a.sem(), b.sem()))] for name, (a, b) in pairs.items()}
+def cached_answers(name: str, seed: int, patients: int | None) -> list[Answer]:
+    key = ["coverage", code_digest(["orthogen.estimator", Process.__module__]), Path(__file__).read_text()]
+    return Cache(key, enabled=True).value(
+        [name, seed, patients], lambda: list(answers(PROCESSES[name], seed, patients))
+    )
 
 
-def one_study(seed: int) -> list[dict[str, object]]:
-    """The same design, nuisances and estimator as `Estimator.effect`, with its default settings."""
-    torch.set_num_threads(1)
-    table = CLINIC.table(PATIENTS, np.random.default_rng([seed, 1]))
-    settings = og.Settings()
-    request = Request(og.Estimator(PLANS).plans, LEARNERS["pi"], FlowSettings(), settings, seed)
-    design = request.design(og.Panel(table, **ROLES))
-    windows = study_windows(design, Nuisances(request.problem(design, Runtime())))
-    y = design.encoding.outcomes[0]
-    survey = Survey(windows, measures_of([y]), {})
-    averages = survey.averages({0: [y.cut(THRESHOLD)]}, [survey.everyone])[0][0]
-    followers = Followers.of(windows, [torch.zeros_like(w.origins) for w in windows], survey.everyone)
-    capped = any((w.uncapped_ratios[:, -1] > (settings.method.ratio_cap or np.inf)).any() for w in windows)
-    rows = [["followers", name, *numbers] for name, numbers in crude_effects(table).items()]
-    for statistic, (name, unit) in enumerate({"mean": y.scale, "risk": 1.0}.items()):
-        numbers = contrast(averages, followers, 0, statistic, np.array([1, -1]), float(name == "risk"))
-        rows.append(["doubly robust", name, *(None if np.isnan(x) else unit * x for x in numbers)])
-    return [
-        dict(zip(("method", "effect", "estimate", "se", "capped"), [*row, capped], strict=True))
-        for row in rows
+class Truth:
+    """From a million patients under each plan."""
+
+    def __init__(self, process: Process) -> None:
+        outcomes = {plan: process.outcomes(level) for plan, level in LEVELS.items()}
+        self.curves = {plan: y.mean().to_numpy() for plan, y in outcomes.items()}
+        self.by_sex = {plan: y.iloc[:, -1].groupby("sex").mean() for plan, y in outcomes.items()}
+        self.ordered = {plan: np.sort(y.iloc[:, -1]) for plan, y in outcomes.items()}
+
+    def of(self, answer: Answer) -> Any:
+        first, *others = (self._under(plan, answer) for plan in answer["plans"])
+        if not others:
+            return first
+        return first / others[0] if answer["form"] == "ratio" else first - others[0]
+
+    def _under(self, plan: str, answer: Answer) -> Any:
+        thresholds = answer.get("points", answer.get("below"))
+        if thresholds is not None:
+            return np.searchsorted(self.ordered[plan], thresholds) / len(self.ordered[plan])
+        if "sex" in answer:
+            return self.by_sex[plan][answer["sex"]]
+        return self.curves[plan] if answer["form"] == "curve" else self.curves[plan][-1]
+
+
+def judged(name: str, studies: list[list[Answer]]) -> pd.DataFrame:
+    truth = Truth(PROCESSES[name])
+    listed = [answer for study in studies for answer in study if answer["kind"] != "refused"]
+    table = pd.DataFrame(listed)
+    table["given"] = [not np.isnan(answer["lower"]).any() for answer in listed]
+    table["covers"] = [
+        np.all((x["lower"] <= np.ravel(truth.of(x))) & (np.ravel(truth.of(x)) <= x["upper"])) for x in listed
     ]
+    return table
 
 
-def cached_study(seed: int) -> list[dict[str, object]]:
-    key = ["coverage", code_digest(["orthogen.estimator", Clinic.__module__]), Path(__file__).read_text()]
-    return Cache(key, enabled=True).value(seed, lambda: one_study(seed))
+def summary(name: str, studies: list[list[Answer]]) -> dict[str, Any]:
+    table = judged(name, studies)
+    coverage = table[table["given"]].groupby("kind")["covers"].mean().round(3)
+    by_question = table[table["given"]].groupby(
+        ["kind", "form", table["plans"].astype(str), table["sex"].fillna(-1)]
+    )
+    due = table[table["size"] > ANSWERABLE]
+    return {
+        "process": name,
+        **{kind: coverage.get(kind) for kind in KINDS},
+        "worst_question": round(by_question["covers"].mean().min(), 3),
+        "given_where_due": round(due["given"].mean(), 3) if len(due) else None,
+        "given_in_all": round(table["given"].mean(), 3),
+        "studies_refused": sum(study[0]["kind"] == "refused" for study in studies),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=300)
+    parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--patients", type=int, help="in each study; by default each process's own number")
+    parser.add_argument("--processes", nargs="+", choices=list(PROCESSES), default=list(PROCESSES))
     parser.add_argument("--out", type=Path, default=Path("results/studies/coverage.json"))
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.studies)
-    studies = Parallel(workers(), verbose=5)(delayed(cached_study)(seed) for seed in seeds)
-    frame = pd.DataFrame([row for study in studies for row in study])
-    truth = true_effects()
     rows = []
-    for (method, effect), group in frame.groupby(["method", "effect"]):
-        given = group.dropna()
-        errors = given["estimate"] - truth[str(effect)]
-        figures = {
-            "truth": truth[str(effect)],
-            "bias": errors.mean(),
-            "coverage": (errors.abs() <= Z * given["se"]).mean(),
-        }
-        figures |= {"se_over_sd": given["se"].mean() / errors.std()}
-        counts = {
-            "method": method,
-            "effect": effect,
-            "intervals": len(given),
-            "withheld": len(group) - len(given),
-        }
-        rows.append(counts | {name: round(float(value), 3) for name, value in figures.items()})
-    print(pd.DataFrame(rows).to_string(index=False))
-    above_cap = round(float(frame["capped"].mean()), 3)
-    record_study(
-        options.out, {"studies": options.studies, "share_with_weights_above_cap": above_cap, "rows": rows}
-    )
+    with Parallel(workers()) as parallel:
+        for name in options.processes:
+            studies = parallel(delayed(cached_answers)(name, seed, options.patients) for seed in seeds)
+            patients = options.patients or PROCESSES[name].patients
+            rows.append({"process": name, "patients": patients} | summary(name, studies))
+            print(pd.Series(rows[-1]).to_json(), flush=True)
+    record_study(options.out, {"studies": options.studies, "rows": rows})
 
 
 if __name__ == "__main__":

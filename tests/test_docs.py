@@ -49,6 +49,8 @@ def test_the_readme_and_the_analysts_pages():
     assert "<img" in Path("demo/model/report.html").read_text()
     assert follow("docs/your-data.md")["p"].supported.all()
     assert follow("docs/trust.md")["effect"].upper < 0
+    assert follow("docs/population.md")["model"].effect("on", "off").lower > 0
+    assert "better" in set(follow("docs/choices.md")["table"]["verdict"])
 
 
 def test_the_study_of_mortality():

@@ -77,8 +77,14 @@ def test_blackwells_campaigns(data_file):
         covariates=["dem.polls"],
         static=["deminc"],
     )
-    answer = quick_estimator({"negative": [1, 1]}).fit(panel).average("negative", force=True)
-    assert panel.timing.final == ["demprcnt"] and answer.patients == 113 and 40 < answer.estimate < 60
+    model = quick_estimator({"negative": [1, 1], "positive": [0, 0]}).fit(panel)
+    answer = model.average("negative")
+    assert (
+        panel.timing.final == ["demprcnt"]
+        and answer.patients == 113
+        and 40 < answer.lower < answer.upper < 60
+    )
+    assert model.effect("negative", "positive").se > 1
 
 
 def test_ragged_haart_data(data_file):

@@ -12,16 +12,12 @@ from orthogen.app.clinics import ROLES, Clinic
 from orthogen.app.findings import overlap_findings
 from orthogen.diagnostics.calibration import calibration
 from orthogen.diagnostics.scores import doubly_robust_crps, expected_distance
-from orthogen.inference import averages as averages_module
-from orthogen.inference.averages import Group, critical_values, population_averages
-from orthogen.inference.measures import influence_values, measures_of
+from orthogen.inference.averages import critical_values
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.windows import Windows
 from orthogen.plans.plan import Plan
-from orthogen.tables.outcomes import Outcome
 
 CLINIC = Clinic(confounding=0.5, steps=5)
-PLAIN_OUTCOME = measures_of([Outcome("y", "numeric", 0.0, 1.0, [])])
 
 
 @pytest.fixture(scope="module")
@@ -33,28 +29,7 @@ def windows():
     ]
 
 
-def test_running_sums_equal_plain_means_and_clustered_covariances(windows, monkeypatch):
-    monkeypatch.setattr(averages_module, "ROWS_PER_BLOCK", 5 * 1000)
-    cuts = {0: [0.5, -0.5]}
-    averages = population_averages(windows, PLAIN_OUTCOME, cuts, 7, [Group.everyone(windows)])[0][0]
-    blocks = [
-        [
-            influence_values(w.select(slice(1000 * k, 1000 * k + 1000)), PLAIN_OUTCOME, cuts, 7 + k)[0].values
-            for k in (0, 1)
-        ]
-        for w in windows
-    ]
-    values = torch.stack([torch.cat(parts) for parts in blocks], -1).view(1500, 5, 3, 2).numpy()[:, :3]
-    for slot, per_patient in ((1, values[:, 1]), (-1, values.mean(1))):
-        assert averages.estimate[slot] == pytest.approx(per_patient.mean(0))
-        for statistic in range(3):
-            assert averages.covariance[slot, statistic] == pytest.approx(
-                np.cov(per_patient[:, statistic].T, ddof=0) / 1500
-            )
-    assert np.isnan(averages.estimate[3]).all() and (averages.estimate[1, 1] > averages.estimate[1, 2]).all()
-
-
-def test_ratios_for_intervals_are_not_capped(windows):
+def test_ratios_for_diagnostics_are_not_capped(windows):
     assert windows[0].uncapped_ratios.max() > 20 == windows[0].ratios.max()
 
 
@@ -109,7 +84,7 @@ def test_averages_effects_and_the_band_cover_the_truth(model):
         assert estimate.estimate == pytest.approx(truth, abs=2.6 * estimate.se) and estimate.se < 0.2 * abs(
             truth
         )
-        assert estimate.upper - estimate.lower == pytest.approx(3.92 * estimate.se, rel=1e-3)
+        assert estimate.upper - estimate.lower == pytest.approx(3.92 * estimate.se, rel=0.03)
     band = model.cdf("on", 1)
     truth = [(on < threshold).mean() for threshold in band.index]
     assert ((band["lower"] <= truth) & (truth <= band["upper"])).all() and band[

@@ -42,18 +42,34 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--curve", action="store_true", help="add each event's risk after every step")
     predict.add_argument("--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95])
     predict.add_argument("--draws", type=int, default=2000)
-    predict.add_argument("--decimal", choices=[".", ","])
-    predict.add_argument("--date-order", choices=["dmy", "mdy"])
-    predict.add_argument("--entry", help="with dates, the column that says when each patient entered")
-    predict.add_argument(
-        "--whole-history", action="store_true", help="with dates: each patient's first row is their entry"
-    )
-    predict.add_argument("--out", type=Path, help="by default standard output")
+
+    compare = commands.add_parser("compare", help="write a CSV that sets plans side by side for new patients")
+    compare.add_argument("model", type=Path)
+    compare.add_argument("table", type=Path, help="CSV or Parquet")
+    compare.add_argument("--reference", required=True, help="the named plan that the others are set against")
+    compare.add_argument("--plan", action="append", help="another; by default all of the same length")
+    compare.add_argument("--outcome", help="which outcome or event, if there are several")
+    sides = compare.add_mutually_exclusive_group()
+    sides.add_argument("--below", type=float, help="compare P(outcome < BELOW), and not the mean")
+    sides.add_argument("--above", type=float, help="compare P(outcome > ABOVE)")
+    compare.add_argument("--or-event", action="store_true", help="count the event as past the threshold")
+    compare.add_argument("--prefer", choices=["lower", "higher"], help="verdicts then say better and worse")
+    compare.add_argument("--id", action="append", default=[], help="a patient; by default all in the table")
+    compare.add_argument("--plot", type=Path, help="a picture of the comparison, as .png, .svg or .pdf")
+
+    for command in (predict, compare):
+        command.add_argument("--decimal", choices=[".", ","])
+        command.add_argument("--date-order", choices=["dmy", "mdy"])
+        command.add_argument("--entry", help="with dates, the column that says when each patient entered")
+        command.add_argument(
+            "--whole-history", action="store_true", help="with dates: each patient's first row is their entry"
+        )
+        command.add_argument("--out", type=Path, help="by default standard output")
 
     report = commands.add_parser("report", help="write one HTML page of answers and diagnostics")
     report.add_argument("model", type=Path)
     report.add_argument(
-        "--study", type=Path, help="the study file, for a threshold that the model did not store"
+        "--by", action="append", default=[], help="add subgroups by this column or condition; needs --study"
     )
     report.add_argument(
         "--among",
@@ -62,8 +78,10 @@ def parser() -> argparse.ArgumentParser:
     )
     report.add_argument("--out", type=Path, help="by default report.html in the model's folder")
 
+    for command in (compare, report):
+        command.add_argument("--study", type=Path, help="the study file, for what the model did not store")
+
     for command in (predict, report):
-        command.add_argument("--at", type=float, help="the time of the plan's first treatment")
         command.add_argument(
             "--below", type=float, action="append", default=[], help="add P(outcome < BELOW)"
         )
@@ -71,8 +89,11 @@ def parser() -> argparse.ArgumentParser:
             "--above", type=float, action="append", default=[], help="add P(outcome > ABOVE)"
         )
         command.add_argument("--outcome", help="which outcome the thresholds are for; by default all")
+
+    for command in (predict, compare, report):
+        command.add_argument("--at", type=float, help="the time of the plan's first treatment")
         command.add_argument("--force", action="store_true", help="give numbers that the data do not support")
-        command.add_argument("--overwrite", action="store_true", help="replace the file named by --out")
+        command.add_argument("--overwrite", action="store_true", help="replace a file that is already there")
 
     commands.add_parser("run", help="run a benchmark experiment; takes Hydra's arguments", add_help=False)
 

@@ -13,17 +13,26 @@ import pandas as pd
 from orthogen.diagnostics.calibration import Calibration
 from orthogen.diagnostics.risk_calibration import RiskCalibration
 from orthogen.errors import InputError
-from orthogen.inference import curves
+from orthogen.inference import choices, curves, workings
+from orthogen.inference.analysis import Analysis
+from orthogen.inference.by_group import table_by
 from orthogen.inference.estimate import Estimate
-from orthogen.inference.evidence import study_windows
-from orthogen.inference.fitted import FittedModel
-from orthogen.inference.fitting import fit_study
+from orthogen.inference.fitted import FittedModel, FittedStudy
+from orthogen.inference.fitting import fit_model, fit_study
+from orthogen.inference.heterogeneity import Heterogeneity
 from orthogen.inference.patients import asked_plan, predict_patients
 from orthogen.inference.population import Population
 from orthogen.inference.prediction import Prediction
-from orthogen.inference.questions import Asked, At
-from orthogen.inference.request import Request, Thresholds, choose_horizon, some_horizon, whole_number
-from orthogen.inference.standing import choose_among
+from orthogen.inference.questions import Asked, At, choose_scale
+from orthogen.inference.request import (
+    EVERYONE,
+    Request,
+    Thresholds,
+    choose_among,
+    choose_horizon,
+    some_horizon,
+    whole_number,
+)
 from orthogen.inference.survey import Survey
 from orthogen.learning.catalogue import (
     BACKBONES,
@@ -41,7 +50,7 @@ from orthogen.storage.conversion import from_saved, to_saved
 from orthogen.storage.folder import read_folder, write_folder
 from orthogen.tables.design import Design
 from orthogen.tables.outcomes import choose_threshold
-from orthogen.tables.panel import Panel
+from orthogen.tables.panel import Panel, listed
 from orthogen.tables.placement import Source
 from orthogen.tables.query import Query, Reading
 from orthogen.training.devices import choose_device, torch_threads
@@ -49,6 +58,7 @@ from orthogen.training.progress import show_progress
 from orthogen.training.runtime import Runtime
 
 QUIET_SECONDS = 5.0
+DRAWS = 2000
 
 
 class Estimator:
@@ -65,7 +75,9 @@ class Estimator:
         at: The decision time of population answers and reports, unless they name another. By default,
             the first at which the plans can start.
         among: Whom they are about, unless they say otherwise: `everyone`, or the `supported` patients.
-        compare: Whether to fit the other learners too, for `compare_learners`.
+        subgroups: Columns or conditions whose subgroups' answers a saved model should keep; see `average`.
+        compare: Whether to fit the other learners too, for `compare_learners`. Without them `fit` is quick,
+            since it leaves the networks until something needs them, such as `predict` or `save`.
         settings: The recipe; by default `tuned`.
         device: `auto` takes a GPU when there is one.
         progress: Whether a fit that takes more than a few seconds reports on stderr.
@@ -87,6 +99,7 @@ class Estimator:
         thresholds: Thresholds = (),
         at: float | None = None,
         among: str = "everyone",
+        subgroups: str | Sequence[str] = (),
         compare: bool = True,
         settings: Settings | None = None,
         device: str = "auto",
@@ -113,13 +126,12 @@ class Estimator:
             at=at,
             compare=compare,
             among=choose_among(among),
+            subgroups=listed(subgroups),
         )
         self._device = choose_device(device)
         self._progress = progress
-        self._model: FittedModel | None = None
-        self._design: Design | None = None
+        self._analysis: Analysis | None = None
         self._checked: tuple[Panel, Design] | None = None
-        self._recognised: tuple[Panel, Design] | None = None
 
     @property
     def plans(self) -> dict[str, list[str]]:
@@ -128,10 +140,13 @@ class Estimator:
 
     @property
     def fitted(self) -> FittedModel:
-        """All that `save` writes."""
-        if self._model is None:
-            raise InputError("This Estimator has not been fitted. Call fit(panel) first.")
-        return self._model
+        """All that `save` writes. It trains the networks, if that is still to do."""
+        return self._fit.model
+
+    @property
+    def study(self) -> FittedStudy:
+        """The part of that which answers for the population, and needs no networks."""
+        return self._fit.study
 
     def check(self, panel: Panel) -> Design:
         """Raises every problem that would stop `fit` or leave a plan without followers, and fits nothing.
@@ -155,6 +170,7 @@ class Estimator:
         """For each plan, the step of the `design` that population answers describe by default."""
         return self._request.decisions(design)
 
+    @torch_threads(1)
     def fit(self, panel: Panel) -> "Estimator":
         """Fits every plan, and finds the population answers and diagnostics that a saved model keeps.
 
@@ -173,18 +189,22 @@ class Estimator:
         """
         checked = self._checked
         design = checked[1] if checked and checked[0] is panel else self._request.design(panel)
-        with torch_threads(1), show_progress(Runtime(self._device), self._progress, QUIET_SECONDS) as runtime:
-            self._model = fit_study(self._request, panel, design, runtime)
-        self._design = design
+        survey = Survey.of(design, self._request)
+        study = fit_study(self._request, panel, survey)
+        train = partial(self._train, study, panel, survey)
+        if self._request.compare:
+            self._analysis = Analysis(train(), lambda: survey)
+        else:
+            self._analysis = Analysis(study, lambda: survey, train)
         self._checked = None
-        self._recognised = None
         return self
 
+    @torch_threads(1)
     def predict(
         self,
         data: Source,
         plan: str | Sequence[Any],
-        draws: int = 2000,
+        draws: int = DRAWS,
         at: float | None = None,
         *,
         horizon: int | None = None,
@@ -225,9 +245,59 @@ class Estimator:
         draws = whole_number("draws", draws, 1)
         query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
         seed = model.request.seed if seed is None else whole_number("seed", seed, 0)
-        with torch_threads(1):
-            return predict_patients(model, query, asked, draws, seed, force)
+        return predict_patients(model, query, asked, draws, seed, force)
 
+    @torch_threads(1)
+    def compare_plans(
+        self,
+        data: Source,
+        reference: str,
+        plans: str | Sequence[str] | None = None,
+        at: float | None = None,
+        *,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        or_event: bool = False,
+        prefer: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        entry: str | None = None,
+        whole_history: bool = False,
+    ) -> pd.DataFrame:
+        """Each patient's mean or risk under each plan, and whether the data can tell it from the reference's.
+
+        Args:
+            data: As for `predict`, like `at`, `force` and the four that say how to read it.
+            reference: A fitted plan's name.
+            plans: The others; by default all of its length.
+            below: As for `average`, like `above`, `outcome`, `or_event` and `panel`.
+            prefer: Whether a "lower" or a "higher" value is wanted. Verdicts are then `better` and `worse`.
+
+        Returns:
+            By patient and plan: the `value`; its `difference` from the reference's; `lower` and `upper`, the
+            range that estimation error leaves for that; a `verdict`; and any `reason` for having none.
+            A verdict is `lower`, `higher` or `cannot tell`; or `reference`, `same` or `withheld`.
+
+        Example:
+            >>> model.compare_plans(new, "off", prefer="higher").loc[0, "verdict"].to_dict()
+            {'off': 'reference', 'on': 'better'}
+        """
+        model = self.fitted
+        names = choices.compared_plans(model, self._plan(reference), None if plans is None else listed(plans))
+        asked = self._asked(names, None, below, above, outcome, or_event)
+        query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
+
+        def predict(name: str) -> Prediction:
+            return predict_patients(
+                model, query, model.plans[name].predictor.plan, DRAWS, model.request.seed, force
+            )
+
+        return choices.compare_plans(model, self._population(panel, EVERYONE), query, predict, asked, prefer)
+
+    @torch_threads(1)
     def average(
         self,
         plan: str,
@@ -238,10 +308,11 @@ class Estimator:
         outcome: str | None = None,
         or_event: bool = False,
         horizon: int | None = None,
+        by: str | None = None,
         among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
-    ) -> Estimate:
+    ) -> Any:
         """The mean outcome, or a risk, if all patients observed at `at` followed the plan.
 
         Args:
@@ -252,14 +323,18 @@ class Estimator:
             outcome: Which outcome or event, if there are several.
             or_event: With a threshold, asks for the composite: the event, or else such a value.
             horizon: Asks for the outcome after so many of the plan's steps; by default all.
+            by: Asks for each subgroup, by a column's value at the decision or a condition such as "age > 65".
+                A number with over six values is cut in thirds.
             among: "supported" leaves out those who lack support for the plan, where they are too many
                 to answer for "everyone". By default the Estimator's.
             force: Gives the estimate also where the data do not support it.
-            panel: The training panel. A loaded model needs it for a threshold that it did not store.
+            panel: The training panel. A loaded model needs it for a threshold or subgroups that it did
+                not store.
                 Any other panel is refused.
 
         Returns:
-            The estimate with its 95% interval, or the reason why it is withheld.
+            An `Estimate` with its 95% interval, or the reason why it is withheld. With `by`, a DataFrame of
+            those by group, whose `attrs["p_value"]` tests that all groups have the same answer.
 
         Example:
             >>> risk = model.average("on", below=60)
@@ -268,11 +343,10 @@ class Estimator:
             >>> round(risk.estimate, 1)
             0.1
         """
-        asked = Asked(
-            self._plans(plan), self._at(at), choose_threshold(below, above), outcome, force, or_event
-        )
-        return self._population(panel, among).estimate(asked, some_horizon(horizon))
+        asked = self._asked(self._plans(plan), at, below, above, outcome, or_event)._replace(force=force)
+        return answer(self._population(panel, among), asked, horizon, by)
 
+    @torch_threads(1)
     def effect(
         self,
         plan: str,
@@ -284,29 +358,36 @@ class Estimator:
         outcome: str | None = None,
         or_event: bool = False,
         horizon: int | None = None,
+        scale: str = "difference",
+        by: str | None = None,
         among: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
-    ) -> Estimate:
-        """The `average` under `plan` minus that under `reference`, for the same patients.
+    ) -> Any:
+        """The `average` under `plan` against that under `reference`, for the same patients.
 
         Args:
             plan: A fitted plan's name.
             reference: Another, of the same length.
-            at: As for `average`, like all that follow.
+            at: As for `average`, like all that follow but `scale`.
+            scale: `difference`, or `ratio` for a risk or a positive mean.
 
         Returns:
-            The difference with its 95% interval, or the reason why it is withheld.
+            As `average` does.
 
         Example:
             >>> effect = model.effect("on", "off")
             >>> effect.lower < 9 < effect.upper  # the truth
             True
+            >>> model.effect("on", "off", below=60, scale="ratio", by="frail").index.tolist()
+            ['0', '1']
         """
         plans = [self._plan(plan), self._plan(reference)]
-        asked = Asked(plans, self._at(at), choose_threshold(below, above), outcome, force, or_event)
-        return self._population(panel, among).estimate(asked, some_horizon(horizon))
+        asked = self._asked(plans, at, below, above, outcome, or_event)
+        asked = asked._replace(force=force, scale=choose_scale(scale))
+        return answer(self._population(panel, among), asked, horizon, by)
 
+    @torch_threads(1)
     def curve(
         self,
         plan: str,
@@ -337,9 +418,10 @@ class Estimator:
             (2, 5)
         """
         plans = self._plans(plan, reference)
-        asked = Asked(plans, self._at(at), choose_threshold(below, above), outcome, force, or_event)
+        asked = self._asked(plans, at, below, above, outcome, or_event)._replace(force=force)
         return curves.curve(self._population(panel, among), asked)
 
+    @torch_threads(1)
     def restricted_mean(
         self,
         plan: str,
@@ -367,6 +449,7 @@ class Estimator:
         asked = Asked(self._plans(plan, reference), self._at(at), force=force)
         return curves.restricted_mean(self._population(panel, among), asked, some_horizon(horizon))
 
+    @torch_threads(1)
     def cdf(
         self,
         plan: str,
@@ -395,6 +478,86 @@ class Estimator:
             Asked(self._plans(plan), self._at(at), None, outcome, force)
         )
 
+    @torch_threads(1)
+    def heterogeneity(
+        self,
+        plan: str,
+        reference: str,
+        at: At = None,
+        *,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        or_event: bool = False,
+        panel: Panel | None = None,
+    ) -> Heterogeneity:
+        """Tests whether the difference between two plans varies among patients at all.
+
+        Args:
+            plan: A fitted plan's name.
+            reference: Another, of the same length.
+            at: As for `average`, like all that follow. A loaded model needs `panel` for another.
+
+        Returns:
+            The `p_value`, whether it `differs`, and the column with which it does so most clearly.
+
+        Example:
+            >>> model.heterogeneity("on", "off").patients
+            1500
+        """
+        asked = self._asked([self._plan(plan), self._plan(reference)], at, below, above, outcome, or_event)
+        return choices.heterogeneity(self._population(panel, EVERYONE), self._fit.contrasts, asked)
+
+    @torch_threads(1)
+    def weights(
+        self, plan: str, at: At = None, *, among: str | None = None, panel: Panel | None = None
+    ) -> pd.DataFrame:
+        """How many patients each follower of the plan stands for. It is 0 for the others.
+
+        Args:
+            plan: A fitted plan's name.
+            at: As for `average`, like all that follow. A loaded model needs `panel`.
+
+        Returns:
+            By patient, and by time for "all": the `weight` that answers use, and the same `uncapped`.
+
+        Example:
+            >>> round(float(model.weights("on")["weight"].mean()), 1)
+            1.0
+        """
+        return workings.weights(self._population(panel, among), Asked(self._plans(plan), self._at(at)))
+
+    @torch_threads(1)
+    def influence(
+        self,
+        plan: str,
+        at: At = None,
+        *,
+        reference: str | None = None,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        or_event: bool = False,
+        among: str | None = None,
+        panel: Panel | None = None,
+    ) -> pd.Series:
+        """Each patient's influence on an `average`, in its units. Their mean is 0.
+
+        Args:
+            plan: A fitted plan's name.
+            at: As for `average`, like all that follow. A loaded model needs `panel`.
+            reference: Another plan, for the influence on the difference from it.
+
+        Returns:
+            By patient. If they are independent, the standard error of their mean is the answer's.
+
+        Example:
+            >>> bool(np.isclose(model.influence("on").sem(), model.average("on").se))
+            True
+        """
+        asked = self._asked(self._plans(plan, reference), at, below, above, outcome, or_event)
+        return workings.influence(self._population(panel, among), asked)
+
     def overlap(self, plan: str) -> pd.DataFrame:
         """How much data stand behind each step of a plan, from all decision times.
 
@@ -409,7 +572,7 @@ class Estimator:
             >>> model.overlap("on")["mean_ratio"].round(1).tolist()
             [1.0, 1.0]
         """
-        return pd.DataFrame(self.fitted.evidence.plans[self._plan(plan)].overlap).set_index("step")
+        return pd.DataFrame(self.study.evidence.plans[self._plan(plan)].overlap).set_index("step")
 
     def balance(self, plan: str) -> pd.DataFrame:
         """Whether weighting makes those who take each step resemble all who come to it.
@@ -425,13 +588,13 @@ class Estimator:
             >>> bool(abs(severity["after"]) < 0.1 < severity["before"])
             True
         """
-        rows = self.fitted.evidence.plans[self._plan(plan)].balance
+        rows = self.study.evidence.plans[self._plan(plan)].balance
         return pd.DataFrame(rows, columns=["step", "feature", "before", "after"]).set_index(
             ["step", "feature"]
         )
 
     def calibration(self, plan: str, outcome: str | None = None) -> Calibration | RiskCalibration:
-        """Checks predictions on the patients that were used neither for fitting nor for stopping.
+        """Checks each patient's prediction from a fit that did not train on them.
 
         Args:
             plan: A fitted plan's name.
@@ -450,7 +613,7 @@ class Estimator:
         return checks[self.fitted.encoding.choose(outcome)]
 
     def compare_learners(self, plan: str, outcome: str | None = None) -> pd.DataFrame:
-        """The doubly robust CRPS on those patients, in the outcome's units. Lower is better.
+        """The doubly robust CRPS on the patients who were set aside, in the outcome's units. Lower is better.
 
         That of an event is its Brier score.
 
@@ -485,11 +648,11 @@ class Estimator:
         write_folder(Path(folder), to_saved(self.fitted), overwrite)
 
     def __repr__(self) -> str:
-        state = "not fitted" if self._model is None else "fitted"
+        state = "not fitted" if self._analysis is None else "fitted"
         return f"Estimator(plans={list(self.plans)}, learner='{self._request.method.name}', {state})"
 
     def _plan(self, name: object) -> str:
-        return self.fitted.named(name)
+        return self.study.named(name)
 
     def _plans(self, plan: object, reference: object = None) -> list[str]:
         return [self._plan(plan)] if reference is None else [self._plan(plan), self._plan(reference)]
@@ -497,26 +660,36 @@ class Estimator:
     def _at(self, at: At) -> At:
         return self._request.at if at is None else at
 
+    def _asked(
+        self,
+        plans: list[str],
+        at: At,
+        below: float | None,
+        above: float | None,
+        outcome: str | None,
+        or_event: bool,
+    ) -> Asked:
+        return Asked(plans, self._at(at), choose_threshold(below, above), outcome, or_event=or_event)
+
     def _population(self, panel: Panel | None, among: str | None) -> Population:
-        design = self._design if panel is None else self._recognise(panel)
-        survey = None if design is None else partial(self._survey, design)
-        return Population(self.fitted, choose_among(self._request.among if among is None else among), survey)
+        return self._fit.population(choose_among(self._request.among if among is None else among), panel)
 
-    def _recognise(self, panel: Panel) -> Design:
-        """Remembers the last panel, since a report asks with the same one many times."""
-        if self._recognised is None or self._recognised[0] is not panel:
-            model = self.fitted
-            design = Design.recognised(
-                panel, self._request.plans, self._request.seed, model.encoding, model.fingerprint
-            )
-            self._recognised = panel, design
-        return self._recognised[1]
+    @property
+    def _fit(self) -> Analysis:
+        if self._analysis is None:
+            raise InputError("This Estimator has not been fitted. Call fit(panel) first.")
+        return self._analysis
 
-    def _survey(self, design: Design) -> Survey:
-        model = self.fitted
-        windows = study_windows(design, model.nuisances(design, Runtime(self._device)))
-        supports = {name: plan.support for name, plan in model.plans.items()}
-        return Survey(windows, model.measures, supports)
+    @torch_threads(1)
+    def _train(self, study: FittedStudy, panel: Panel, survey: Survey) -> FittedModel:
+        with show_progress(Runtime(self._device), self._progress, QUIET_SECONDS) as runtime:
+            return fit_model(study, panel, survey, runtime)
+
+
+def answer(population: Population, asked: Asked, horizon: int | None, by: str | None) -> Any:
+    if by is None:
+        return population.estimate(asked, some_horizon(horizon))
+    return table_by(population, by, asked, some_horizon(horizon))
 
 
 def load(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[Any] = ()) -> Estimator:
@@ -540,5 +713,5 @@ def load(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[A
     model = from_saved(read_folder(Path(folder)), own, choose_device(device))
     estimator = Estimator(model.request.plans, device=device)
     estimator._request = model.request
-    estimator._model = model
+    estimator._analysis = Analysis(model)
     return estimator

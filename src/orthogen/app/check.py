@@ -7,9 +7,9 @@ from torch import Tensor
 
 from orthogen.diagnostics.audit import GAPS, Audit, caveat
 from orthogen.diagnostics.barriers import behind, find_barriers
-from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
 from orthogen.estimator import Estimator
+from orthogen.inference.intervals import LEAST_EFFECTIVE
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import rules_of
 from orthogen.tables.design import Design
@@ -92,10 +92,10 @@ def foreseen(design: Design, plan: Plan, step: int) -> list[str]:
     """The reasons for withholding an answer that need no model to be seen."""
     found = []
     followers = int(followers_from(plan, design, step).sum())
-    if followers < LEAST_EFFECTIVE_PATIENTS:
+    if followers < LEAST_EFFECTIVE:
         found.append(
             f"Only {followers} patients follow plan '{plan.name}', and an answer needs an effective "
-            f"{LEAST_EFFECTIVE_PATIENTS}. Try a shorter plan."
+            f"{LEAST_EFFECTIVE}. Try a shorter plan."
         )
     barriers = find_barriers(plan, design.cohort, design.encoding)
     for stage in range(plan.tau):

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from orthogen import plots
 from orthogen.app.check import check_study
 from orthogen.app.examples import write_example
 from orthogen.app.findings import answerable
@@ -15,11 +16,15 @@ from orthogen.app.report import Question, render_report
 from orthogen.app.study import Study
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator, load
+from orthogen.inference.choices import of_patients
 from orthogen.inference.prediction import Prediction
 from orthogen.storage.folder import REPORT, model_files, require_free
-from orthogen.system.files import require_no_input, require_writable, write_text
+from orthogen.system.files import atomic, require_no_input, require_writable, write_text
 from orthogen.system.spreadsheets import as_csv
 from orthogen.tables.outcomes import choose_outcome
+
+PICTURES = (".png", ".svg", ".pdf")
+RANGE_NOTE = "lower and upper show the estimation error of a difference, and not how outcomes spread."
 
 
 def example(options: Namespace) -> None:
@@ -98,12 +103,23 @@ def require_output(path: Path, overwrite: bool, inputs: list[Path]) -> None:
     require_no_input(path, inputs)
 
 
+def reading(options: Namespace) -> dict[str, Any]:
+    return {key: getattr(options, key) for key in ("decimal", "date_order", "entry", "whole_history")}
+
+
+def write_table(table: pd.DataFrame, path: Path | None) -> None:
+    text = as_csv(table, digits=10)
+    if path is None:
+        sys.stdout.write(text)
+    else:
+        write_text(path, text)
+
+
 def predict(options: Namespace) -> None:
     if options.out is not None:
         require_output(options.out, options.overwrite, [options.table, *model_files(options.model)])
     model = load(options.model)
     tables = []
-    reading = {key: getattr(options, key) for key in ("decimal", "date_order", "entry", "whole_history")}
     for plan in options.plan + options.levels or model.plans:
         prediction = model.predict(
             options.table,
@@ -112,17 +128,13 @@ def predict(options: Namespace) -> None:
             options.at,
             horizon=options.horizon,
             force=options.force,
-            **reading,
+            **reading(options),
         )
         tables.append(
             prediction_table(prediction, thresholds(options, model), options.quantiles, options.curve)
         )
     table = pd.concat(tables, ignore_index=True)
-    text = as_csv(table, digits=10)
-    if options.out is None:
-        sys.stdout.write(text)
-    else:
-        write_text(options.out, text)
+    write_table(table, options.out)
     lacking = int((~table["supported"]).sum())
     fate = "given on request" if options.force else "withheld; --force gives them"
     note = model.fitted.note
@@ -134,6 +146,41 @@ def predict(options: Namespace) -> None:
     print(note.rstrip(), file=sys.stderr)
 
 
+def compare(options: Namespace) -> None:
+    study = None if options.study is None else Study.read(options.study)
+    inputs = [options.table, *model_files(options.model), *(study.files if study else [])]
+    for path in filter(None, (options.out, options.plot)):
+        require_output(path, options.overwrite, inputs)
+    if options.plot is not None and options.plot.suffix.lower() not in PICTURES:
+        raise InputError(f"--plot must end in {' or '.join(PICTURES)}, and is {options.plot}.")
+    if (
+        options.plot is not None
+        and options.out is not None
+        and options.plot.resolve() == options.out.resolve()
+    ):
+        raise InputError("--plot and --out name the same file.")
+    model = load(options.model)
+    question = {
+        key: getattr(options, key) for key in ("below", "above", "outcome", "or_event", "prefer", "force")
+    }
+    table = model.compare_plans(
+        options.table,
+        options.reference,
+        options.plan,
+        options.at,
+        panel=study.panel if study else None,
+        **question,
+        **reading(options),
+    )
+    table = of_patients(table, options.id) if options.id else table
+    if options.plot is not None:
+        figure = plots.comparison(table)
+        with atomic(options.plot) as temporary:
+            figure.savefig(temporary, format=options.plot.suffix[1:].lower(), dpi=150)
+    write_table(table.reset_index(allow_duplicates=True), options.out)
+    print(f"{table.attrs['question']}. {RANGE_NOTE} {table.attrs['note']}".rstrip(), file=sys.stderr)
+
+
 def report(options: Namespace) -> None:
     model = load(options.model)
     study = None if options.study is None else Study.read(options.study)
@@ -141,7 +188,12 @@ def report(options: Namespace) -> None:
     inputs = model_files(options.model) + (study.files if study else [])
     require_output(path, options.overwrite or options.out is None, inputs)
     question = Question(
-        options.at, thresholds(options, model), options.force, study.panel if study else None, options.among
+        options.at,
+        thresholds(options, model),
+        options.force,
+        study.panel if study else None,
+        options.among,
+        options.by,
     )
     write_text(path, render_report(model, question))
     print(f"Wrote {path}")

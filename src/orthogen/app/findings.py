@@ -5,7 +5,8 @@ import numpy as np
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.estimator import Estimator
 from orthogen.inference.estimate import Estimate
-from orthogen.inference.standing import EVERYONE, Standing
+from orthogen.inference.request import EVERYONE
+from orthogen.inference.standing import Standing
 
 SOUND_MEAN_RATIO = (0.8, 1.25)
 MOST_CLIPPED = 0.2
@@ -14,27 +15,27 @@ MOST_IMBALANCE = 0.2
 
 def answerable(model: Estimator, plan: str, at: float | None = None) -> list[str]:
     """The events, and then the outcomes if the study records them at the plan's end."""
-    encoding = model.fitted.encoding
-    fitted = model.fitted.plans[plan]
+    encoding = model.study.encoding
+    fitted = model.study.plans[plan]
     end = fitted.tau + (fitted.decision if at is None else encoding.timing.step_of(at))
     return encoding.roles.events + (encoding.roles.outcomes if encoding.records_outcomes(end) else [])
 
 
 def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, int, int]]:
     """By previous treatment: the patients at the answer's decision, and those who follow from it."""
-    encoding = model.fitted.encoding
-    counts = model.fitted.plans[plan].support.counts
+    encoding = model.study.encoding
+    counts = model.study.plans[plan].support.counts
     patients, followers = counts[:, encoding.timing.step_of(answer.decision_time)]
     levels = [*encoding.levels, "none recorded"]
     return sorted((levels[k], int(patients[k]), int(followers[k])) for k in np.flatnonzero(patients))
 
 
 def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]:
-    step = model.fitted.encoding.timing.step_of(answer.decision_time)
-    standing = Standing.of(model.fitted.evidence, [plan], step, EVERYONE)
+    step = model.study.encoding.timing.step_of(answer.decision_time)
+    standing = Standing.of(model.study.evidence.tallies, [plan], step, EVERYONE)
     found = standing.doubts(standing.cell)
     table = model.overlap(plan)
-    treatment = model.fitted.encoding.roles.treatment
+    treatment = model.study.encoding.roles.treatment
     found += [
         f"None of the {patients} patients whose previous {treatment} was {level} follows plan '{plan}'."
         for level, patients, followers in starters(model, plan, answer)
@@ -61,9 +62,9 @@ def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]
 def calibration_findings(model: Estimator, plan: str) -> list[str]:
     meanings = {
         "fail": "are miscalibrated",
-        "too few": "could not be checked: too few held-out patients follow it",
+        "too few": "could not be checked: too few patients follow it",
     }
-    verdicts = {y.name: model.calibration(plan, y.name).verdict for y in model.fitted.encoding.answers}
+    verdicts = {y.name: model.calibration(plan, y.name).verdict for y in model.study.encoding.answers}
     return [
         f"Predictions of {name} under plan '{plan}' {meanings[v]}."
         for name, v in verdicts.items()

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -15,9 +15,9 @@ from orthogen import plots
 from orthogen.app.findings import answerable, calibration_findings, overlap_findings, starters
 from orthogen.diagnostics.calibration import LEVELS, TAILS
 from orthogen.estimator import Estimator
-from orthogen.inference.estimate import Estimate
+from orthogen.inference.estimate import DIFFERENCE, JOINS, Estimate
 from orthogen.inference.fitted import FittedModel
-from orthogen.inference.standing import EVERYONE, SUPPORTED
+from orthogen.inference.request import EVERYONE, SUPPORTED
 from orthogen.learning.parts import TARGET, class_name, describe, is_built_in
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
@@ -36,6 +36,7 @@ class Question:
 
     Attributes:
         risks: By outcome, ("below" or "above", value). By default, below each threshold named in the fit.
+        by: What divides the patients, beside the subgroups that were named in the fit.
     """
 
     at: float | None = None
@@ -43,6 +44,7 @@ class Question:
     force: bool = False
     panel: Panel | None = None
     among: str | None = None
+    by: Sequence[str] = ()
 
 
 def embedded(figure: Figure) -> str:
@@ -62,17 +64,26 @@ def outcome_section(
     risks = question.risks.get(outcome.name) or [("below", value) for value in named]
     thresholds: list[dict[str, Any]] = [{side: value} for side, value in risks]
     answers: list[Estimate] = []
+    subgroups = []
+    variation = []
     for threshold in [{}, *thresholds, *(x | {"or_event": True} for x in thresholds if events)]:
-        answers += [
-            model.average(plan, question.at, outcome=outcome.name, **options, **threshold) for plan in plans
-        ]
-        answers += [
-            model.effect(a, b, question.at, outcome=outcome.name, **options, **threshold) for a, b in pairs
-        ]
+        asked = {"at": question.at, "outcome": outcome.name, **threshold}
+        answers += [model.average(plan, **asked, **options) for plan in plans]
+        for scale in JOINS if threshold or outcome.kind == "binary" else [DIFFERENCE]:
+            answers += [model.effect(a, b, scale=scale, **asked, **options) for a, b in pairs]
+        # A saved model has no subgroups' risks at a threshold that was not named.
+        if question.panel is not None or threshold.get("below", threshold.get("above")) in [None, *named]:
+            for by in dict.fromkeys([*fitted.request.subgroups, *question.by]):
+                subgroups += [model.effect(a, b, by=by, **asked, **options) for a, b in pairs]
+                subgroups += [] if pairs else [model.average(x, by=by, **asked, **options) for x in plans]
+        if not threshold and (question.panel is not None or (fitted.contrasts and question.at is None)):
+            variation = [model.heterogeneity(*pair, panel=question.panel, **asked) for pair in pairs]
     section = {
         "name": outcome.name,
         "is_event": outcome.name in events,
         "answers": answers,
+        "subgroups": [{"by": table.index.name, **table.attrs} for table in subgroups],
+        "variation": variation,
         "cdfs": None,
         "curves": None,
     }

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,8 @@ PANEL_KEYS = (
     "point_masses",
     "final",
     "absorbing",
+    "cluster",
+    "propensity",
 )
 ESTIMATOR_KEYS = (
     "plans",
@@ -52,6 +55,7 @@ ESTIMATOR_KEYS = (
     "thresholds",
     "at",
     "among",
+    "subgroups",
     "compare",
 )
 NAME_LISTS = (
@@ -63,6 +67,7 @@ NAME_LISTS = (
     "numeric",
     "final",
     "absorbing",
+    "subgroups",
 )
 TRUE_OR_FALSE = ("compare", "discharge")
 OPEN_ENDS = ("", "null", "~", "none")
@@ -87,29 +92,30 @@ class StudyLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def number(value: Any) -> Any:
+def each(read: Callable[[str], Any], value: Any) -> Any:
+    """Reads a text, or every one in a list or a mapping."""
     if isinstance(value, list):
-        return [number(item) for item in value]
+        return [each(read, item) for item in value]
     if isinstance(value, dict):
-        return {key: number(item) for key, item in value.items()}
-    return int(parsed) if (parsed := float(value)).is_integer() else parsed
+        return {key: each(read, item) for key, item in value.items()}
+    return read(value)
 
 
-def range_ends(value: Any) -> Any:
-    if isinstance(value, list):
-        return [range_ends(item) for item in value]
-    if isinstance(value, dict):
-        return {key: range_ends(item) for key, item in value.items()}
-    return None if value.lower() in OPEN_ENDS else float(value.lower().replace(".inf", "inf"))
+def number(text: str) -> float:
+    return int(parsed) if (parsed := float(text)).is_integer() else parsed
+
+
+def range_end(text: str) -> float | None:
+    return None if text.lower() in OPEN_ENDS else float(text.lower().replace(".inf", "inf"))
 
 
 def typed(key: str, value: Any) -> Any:
     """A value of the type that its key needs."""
     try:
         if key in ("seed", "horizon", "thresholds", "at", "follow_up"):
-            return number(value)
+            return each(number, value)
         if key in ("outcome_range", "point_masses"):
-            return range_ends(value)
+            return each(range_end, value)
         if key in TRUE_OR_FALSE:
             return TRUTH[value.lower()]
     except (ValueError, KeyError, AttributeError):
@@ -118,7 +124,7 @@ def typed(key: str, value: Any) -> Any:
         ) from None
     if key == "final" and isinstance(value, str):
         return TRUTH.get(value.lower(), value)
-    if key in ("outcome_kind", "outcome_shape") and isinstance(value, dict):
+    if key in ("outcome_kind", "outcome_shape", "propensity") and isinstance(value, dict):
         return value
     if key != "plans" and not isinstance(value, str | list if key in NAME_LISTS else str):
         raise InputError(

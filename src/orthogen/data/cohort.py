@@ -57,6 +57,8 @@ class Cohort:
         events: How many kinds there are: 1, or 2 with a competing one. Each ends a patient's rows.
         discharges: Whether a patient can leave care early. The label of that row then holds for good.
         measured_steps: With events, the steps at which the study records the `labels` too, (steps,).
+        clusters: For each patient, a code that those who are not independent share, (patients,).
+        propensities: The chance of each level where the user knows it, and otherwise NaN, (rows, levels).
     """
 
     layout: Layout
@@ -74,6 +76,8 @@ class Cohort:
     events: int = 0
     discharges: bool = False
     measured_steps: Tensor | None = None
+    clusters: Tensor | None = None
+    propensities: Tensor | None = None
 
     @classmethod
     def from_grids(
@@ -143,6 +147,16 @@ class Cohort:
     @property
     def step(self) -> Tensor:
         return torch.from_numpy(self.layout.step)
+
+    @property
+    def cluster_of(self) -> Tensor:
+        """For each patient. Without `clusters`, each is their own."""
+        return torch.arange(len(self)) if self.clusters is None else self.clusters
+
+    @property
+    def unit(self) -> Tensor:
+        """For each row, the cluster or the patient that is independent of all others."""
+        return self.patient if self.clusters is None else self.clusters[self.patient]
 
     @property
     def shape(self) -> Shape:
@@ -221,6 +235,8 @@ class Cohort:
             observed=self.observed[rows],
             state={name: column[rows] for name, column in self.state.items()},
             recorded=None if self.recorded is None else self.recorded[rows],
+            clusters=None if self.clusters is None else self.clusters[patients],
+            propensities=None if self.propensities is None else self.propensities[rows],
         )
 
     def ahead(self, values: Tensor, steps: int) -> Tensor:

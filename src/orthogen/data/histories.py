@@ -213,10 +213,19 @@ def summarise(
 
 
 def running_means(tokens: Tensor, chain: np.ndarray, length: np.ndarray) -> Tensor:
-    """Each patient's totals grow on their own, so that no other patient's rounding reaches them."""
+    return accumulated(tokens, chain, length, np.add) / torch.from_numpy(length).clamp(min=1)[:, None]
+
+
+def accumulated(
+    tokens: Tensor,
+    chain: np.ndarray,
+    length: np.ndarray,
+    join: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> Tensor:
+    """Joins each row to the result before it. No other patient's values, or rounding, reach a patient's."""
     totals = tokens.numpy().copy()
     place = length[chain]
     by_place = np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])
     for links in by_place[2:]:
-        totals[chain[links]] += totals[chain[links - 1]]
-    return torch.from_numpy(totals) / torch.from_numpy(length).clamp(min=1)[:, None]
+        totals[chain[links]] = join(totals[chain[links - 1]], totals[chain[links]])
+    return torch.from_numpy(totals)

@@ -75,7 +75,7 @@ class Audit:
             "patients who leave before the last outcome time": len(cohort) - stay,
             "patients for fitting": int((design.part == TRAIN).sum()),
             "patients for stopping": int((design.part == STOP).sum()),
-            "patients for checking calibration": int((design.part == CHECK).sum()),
+            "patients set aside for comparing learners": int((design.part == CHECK).sum()),
             f"other patients, whose rows are all past {past}": len(panel.all_records.ids) - len(cohort),
             "rows": len(records.layout),
             "rows dropped: past follow_up": panel.rows_past_follow_up,

@@ -65,11 +65,16 @@ def clustered_mean(values: Tensor, weights: Tensor, patient: Tensor) -> tuple[Te
     return clustered_ratio(values * weights[:, None], weights, patient)
 
 
+def effective_followers(windows: Windows, rows: Tensor) -> float:
+    """Of those whose windows start in a mask."""
+    return float(effective_size(windows.cohort.by_patient(windows.final_ratios.double() * rows)))
+
+
 def calibration(windows: Windows, sampler: Sampler, seed: int) -> list[Calibration]:
     """One per outcome. The PIT is the outcome's rank among the draws, with ties broken at random."""
     cohort = windows.cohort
     ratios = windows.final_ratios.double() * windows.described
-    effective = float(effective_size(cohort.by_patient(ratios)))
+    effective = effective_followers(windows, windows.described)
     if effective < LEAST_EFFECTIVE_PATIENTS:
         return [Calibration(effective, [], [], [], 0.5, "too few")] * cohort.outcomes
     rows = ratios > 0
@@ -79,7 +84,7 @@ def calibration(windows: Windows, sampler: Sampler, seed: int) -> list[Calibrati
     y = cohort.labels[windows.last_rows[rows]][:, None]
     ties = torch.rand(len(y), cohort.outcomes, generator=generator) * ((draws == y).sum(1) + 1)
     pits = ((draws < y).sum(1) + ties).double() / (count + 1)
-    return [judge_pit(pit, ratios[rows], cohort.patient[rows], effective) for pit in pits.T]
+    return [judge_pit(pit, ratios[rows], cohort.unit[rows], effective) for pit in pits.T]
 
 
 def misses(share: Tensor, se: Tensor, nominal: Tensor, size: Tensor, chance: float) -> Tensor:

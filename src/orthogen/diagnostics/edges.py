@@ -12,6 +12,7 @@ LEAST_EXPECTED = 8.0  # takers, where there are none; each doubling of the place
 MOST_EXCEPTIONS = 4  # takers beyond an edge, who may be errors in the table
 EXCEPTION_SHARE = 0.005
 EXCEPTION_COST = 5.0
+THINNING = 2.0  # a tail's rows lie further apart, so a trend goes on faster there
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def upper_edge(values: Array, takers: Takers, needed: float) -> float | None:
     Args:
         values: Of each row. Those that are NaN play no part.
         takers: The same rows.
-        needed: How many patients beyond the edge would have taken it, at the rate just inside.
+        needed: How many patients beyond the edge would have taken it, by the trend just inside.
     """
     takers = takers.select(~np.isnan(values))
     values = values[~np.isnan(values)]
@@ -49,12 +50,22 @@ def upper_edge(values: Array, takers: Takers, needed: float) -> float | None:
             continue
         inside = np.flatnonzero(~beyond)
         nearest = inside[np.argsort(-values[inside], kind="stable")]
-        beside = inside[values[inside] >= values[nearest[: beyond.sum()][-1]]]
+        rate = rate_beyond(values[nearest], takers.takes[nearest], int(beyond.sum()))
         # A patient's rows are alike, so each patient counts once.
-        if len(np.unique(takers.patient[beyond])) * takers.takes[beside].mean() < expected:
+        if len(np.unique(takers.patient[beyond])) * rate < expected:
             continue
         # The edge itself is one patient's value, so it may not be kept.
         newcomers = np.sort(np.unique(takers.patient[nearest], return_index=True)[1])
         if len(newcomers) >= MIN_DISCLOSED:
             return roundest(values[nearest[newcomers[MIN_DISCLOSED - 1]]], values[beyond].min())
     return None
+
+
+def rate_beyond(values: Array, takes: np.ndarray, rows: int) -> float:
+    """The share of takers to expect in so many `rows` past an edge, from those inside it, nearest first.
+
+    It is that of as many rows just inside, and less if takers are already thinning out there.
+    """
+    near, farther = (values >= values[: bands * rows][-1] for bands in (1, 3))
+    rate = takes[near].mean()
+    return float(rate * min(1.0, rate / takes[farther].mean()) ** THINNING) if rate else 0.0

@@ -36,6 +36,13 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
         blank = np.isnan(records.column(name)).mean()
         if blank >= 0.005:
             parts[name].append("all blank" if blank == 1 else f"{min(blank, 0.99):.0%} blank")
+    if roles.cluster is not None and records.clusters is not None:
+        parts.setdefault(roles.cluster, []).append(f"{records.clusters.max() + 1} clusters")
+    for level, source in roles.propensity.items():
+        if isinstance(source, str):
+            parts.setdefault(source, []).append(f"the known chance of {roles.treatment} {level}")
+        else:
+            parts[roles.treatment].append(f"level {level} has the known chance {source:g}")
     return {name: ", ".join(words) for name, words in parts.items()}
 
 

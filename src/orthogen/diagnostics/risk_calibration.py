@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from orthogen.diagnostics.calibration import FALSE_ALARMS, LEAST_EFFECTIVE_PATIENTS, clustered_mean, misses
+from orthogen.diagnostics.calibration import (
+    FALSE_ALARMS,
+    LEAST_EFFECTIVE_PATIENTS,
+    clustered_mean,
+    effective_followers,
+    misses,
+)
 from orthogen.learning.windows import Windows
 from orthogen.plans.ratios import effective_size
 
@@ -41,17 +47,17 @@ class RiskCalibration:
 
 
 def risk_calibration(windows: Windows, risks: Tensor) -> list[RiskCalibration]:
-    """One per event, of the `risks` at the origins, (R, events)."""
+    """One per event, of the `risks` at the followers' origins, (R, events)."""
     cohort = windows.cohort
     ratios = windows.final_ratios.double()
-    effective = float(effective_size(cohort.by_patient(ratios)))
+    effective = effective_followers(windows, windows.origins)
     if effective < LEAST_EFFECTIVE_PATIENTS:
         return [RiskCalibration(effective, "too few")] * cohort.events
     rows = ratios > 0
     status = cohort.status[windows.last_rows[rows]]
     return [
-        judge_risks(risk.double(), (status == kind).double(), ratios[rows], cohort.patient[rows], effective)
-        for kind, risk in enumerate(risks[rows[windows.origins]].T, 1)
+        judge_risks(risk.double(), (status == kind).double(), ratios[rows], cohort.unit[rows], effective)
+        for kind, risk in enumerate(risks.T, 1)
     ]
 
 

@@ -84,7 +84,7 @@ def doubly_robust_crps(
         score = -mean_gap(draws) / 2 * counts[:, None]
         distances = expected_distance(draws[origin_of_term], y)
         scores[name] = score.index_add_(0, origin_of_term, weight[:, None] * distances)
-    patient = windows.cohort.patient[origins]
+    patient = windows.cohort.unit[origins]
     return [
         compared({name: x[:, j] for name, x in scores.items()}, counts, patient) for j in range(y.shape[1])
     ]
@@ -125,7 +125,7 @@ def doubly_robust_brier(windows: Windows, risks: Mapping[str, Tensor]) -> list[d
     models = {**risks, CONSTANT: shares.mean(0).clamp(0, 1)}
     scores = {name: shares * (1 - 2 * risk) + risk.square() for name, risk in models.items()}
     ones = torch.ones(len(shares), dtype=torch.float64)
-    patient = cohort.patient[windows.origins]
+    patient = cohort.unit[windows.origins]
     return [
         compared({name: x[:, k] for name, x in scores.items()}, ones, patient) for k in range(cohort.events)
     ]

@@ -9,12 +9,11 @@ from torch.nn.functional import pad
 
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.diagnostics import support as verdicts
-from orthogen.diagnostics.barriers import Barrier, behind, find_barriers
-from orthogen.diagnostics.following import FollowNetwork, SharedChance
+from orthogen.diagnostics.barriers import Barrier, behind
+from orthogen.diagnostics.gates import find_gate
 from orthogen.diagnostics.support import (
     MOST_UNSUPPORTED,
     Support,
-    chances,
     count_followers,
     fit_chance,
     fit_follow_chance,
@@ -22,33 +21,29 @@ from orthogen.diagnostics.support import (
     previous_level,
 )
 from orthogen.learning.windows import Windows
-from orthogen.nn.laws import BernoulliLaw
-from orthogen.tables.design import STOP, TRAIN, Design
+from orthogen.regression.crossfit import Regression, Regressor
 from orthogen.tables.encoding import Encoding
 
 TRAITS_NAMED = 2
 LEAST_TRAIT = 0.5  # SDs
+THIN_ERRORS = 0.5  # standard errors by which the answer would move, if that for a thin tail were off by an SD
+MOST_THIN = 0.1
 
 
-def fit_support(design: Design, windows: Windows, shared: FollowNetwork | None) -> Support:
-    """Without a `shared` network for the chance of following, the plan gets its own."""
+def fit_support(windows: Windows, regressor: Regressor, barriers: list[Barrier]) -> Support:
+    """Of a plan over the whole study, given its `barriers`."""
     plan = windows.plan
-    origins = windows.origins
-    follows = plan.completed(design.cohort)
-    network = (
-        fit_follow_chance(windows.nuisances.problem, plan) if shared is None else SharedChance(shared, plan)
-    )
-    barriers = find_barriers(plan, design.cohort, design.encoding)
-    followers = design.cohort.patients_in(plan.outlasted(design.cohort))
-    support = Support(network, count_followers(plan, design.cohort), followers, 0.0, barriers)
+    cohort = windows.cohort
+    network, out_of_fold = fit_follow_chance(plan, regressor)
+    followers = cohort.patients_in(plan.outlasted(cohort))
+    support = Support(network, count_followers(plan, cohort), followers, 0.0, barriers)
     # Those who are already known to lack support would draw the edge toward the others.
-    rest = origins & (support.verdicts(windows.cohort, origins) == verdicts.SUPPORTED)
+    rest = windows.origins & (support.verdicts(cohort, windows.origins) == verdicts.SUPPORTED)
     if rest.any():
-        least = least_chance(
-            chances(network, windows.cohort, rest), follows[rest], design.cohort.patient[rest]
-        )
-        support = replace(support, least_chance=least)
-    return replace(support, barred_later=fit_barred_later(design, windows, support))
+        least = least_chance(out_of_fold[rest.numpy()], windows.followed[rest, -1], cohort.patient[rest])
+        gate = find_gate(regressor, np.flatnonzero(rest.numpy()), windows.followed[rest, -1])
+        support = replace(support, least_chance=least, gate=gate)
+    return replace(support, barred_later=fit_barred_later(windows, regressor, support))
 
 
 def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
@@ -73,19 +68,16 @@ def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
     return weights * (cohort.by_step(weights > 0) >= MIN_DISCLOSED)[cohort.step]
 
 
-def fit_barred_later(design: Design, windows: Windows, support: Support) -> BernoulliLaw | None:
+def fit_barred_later(windows: Windows, regressor: Regressor, support: Support) -> Regression | None:
     barred = barred_weights(windows, support.barriers)
-    if not barred.any():  # the usual case, which needs no pass of the network
+    if not barred.any():  # the usual case
         return None
     supported = windows.origins & (support.verdicts(windows.cohort, windows.origins) == verdicts.SUPPORTED)
     by_step = windows.cohort.by_step
     if not (by_step(barred * supported) > MOST_UNSUPPORTED / 2 * by_step(supported)).any():
         return None
     weights = torch.where(barred > 0, barred, windows.uncapped_ratios[:, -1])
-    training, stopping = ((weights[rows], barred[rows] > 0) for rows in map(design.rows_of, (TRAIN, STOP)))
-    if not training[0].any() or not stopping[0].any():
-        return None
-    return fit_chance(windows.nuisances.problem, windows.plan, "barred later", training, stopping)
+    return fit_chance(regressor, weights, barred > 0)[0]
 
 
 @dataclass(frozen=True)
@@ -94,23 +86,39 @@ class Shortfall:
 
     Attributes:
         verdict: Of `Support`.
-        lacking: 1 where the patient lacks support at the start, and otherwise the `barred_weights`.
+        weight: 1 where the patient lacks support at the start, and otherwise the `barred_weights`.
+        thin: Whether followers are merely rare among such patients, with no sign that they are barred.
     """
 
     verdict: Tensor
-    lacking: Tensor
+    weight: Tensor
+    thin: Tensor
 
     @classmethod
     def of(cls, windows: Windows, support: Support) -> "Shortfall":
         verdict = support.verdicts(windows.cohort, windows.origins)
         at_start = (verdict != verdicts.SUPPORTED) & (verdict != verdicts.BARRED_LATER)
-        return cls(verdict, torch.where(at_start, 1.0, barred_weights(windows, support.barriers)))
+        thin = (verdict == verdicts.UNLIKELY) & (not support.has_edge)
+        return cls(verdict, torch.where(at_start, 1.0, barred_weights(windows, support.barriers)), thin)
 
-    def excluded(self, windows: Windows) -> Tensor:
-        """Those left out of an answer among supported patients: nobody where the answer for all stands."""
+    def lacking(self, windows: Windows, members: Tensor) -> Tensor:
+        """How far each of the `members` counts as unsupported.
+
+        Any small study has a thin tail. It counts only where it could move the answer beside its error.
+        """
+        by_step = windows.cohort.by_step
+        ratios = windows.final_ratios * members
+        error = by_step(ratios.square()).sqrt() / by_step(ratios).clamp(min=1e-12)  # in SDs
+        tolerated = (THIN_ERRORS * error).clamp(max=MOST_THIN) * by_step(windows.origins & members)
+        is_slight = (by_step(self.weight * members) <= tolerated)[windows.cohort.step]
+        return self.weight * (members & ~(self.thin & is_slight))
+
+    def excluded(self, windows: Windows, members: Tensor) -> Tensor:
+        """The `members` that an answer among supported ones leaves out: none where that for all stands."""
         cohort = windows.cohort
-        withheld = cohort.by_step(self.lacking) > MOST_UNSUPPORTED * cohort.by_step(windows.origins)
-        return (self.verdict != verdicts.SUPPORTED) & withheld[cohort.step]
+        lacking = cohort.by_step(self.lacking(windows, members))
+        withheld = lacking > MOST_UNSUPPORTED * cohort.by_step(windows.origins & members)
+        return (self.verdict != verdicts.SUPPORTED) & members & withheld[cohort.step]
 
     def kinds(self, windows: Windows, support: Support, encoding: Encoding) -> dict[str, Tensor]:
         """The unsupported patients, in groups that are described in words."""
@@ -127,11 +135,11 @@ class Shortfall:
                 barred = barred & ~barrier.covers(cohort)
         unlikely = self.verdict == verdicts.UNLIKELY
         text = f"those whose chance of following it is under {100 * support.least_chance:.2g}%"
-        if support.least_chance > verdicts.LEAST_CHANCE:
+        if support.has_edge:
             text = "those whom a model of following it ranks below nearly every follower"
         kinds[text + traits(unlikely, windows, encoding)] = unlikely
         at_start = self.verdict == verdicts.SUPPORTED
-        at_risk = (self.verdict == verdicts.BARRED_LATER) | (at_start & (self.lacking > 0))
+        at_risk = (self.verdict == verdicts.BARRED_LATER) | (at_start & (self.weight > 0))
         text = f"those who risk coming to {later_barrier(support.barriers)}"
         kinds[text + traits(at_risk, windows, encoding)] = at_risk
         return {text: rows for text, rows in kinds.items() if rows.any()}

@@ -12,12 +12,10 @@ from orthogen.diagnostics.barriers import Barrier, behind
 from orthogen.diagnostics.edges import Takers, upper_edge
 from orthogen.diagnostics.following import SharedChance
 from orthogen.learning.drawing import views
-from orthogen.learning.problem import Blueprint, Problem, require_rows
-from orthogen.learning.score import ScoreModule, Terms, WeightedScore
+from orthogen.learning.problem import Blueprint
 from orthogen.nn.laws import BernoulliLaw
 from orthogen.plans.plan import Plan
-from orthogen.training.loop import train
-from orthogen.training.runtime import Task
+from orthogen.regression.crossfit import CrossFit, Regression, Regressor
 
 LEAST_FOLLOWERS = 10
 LEAST_CHANCE = 0.005
@@ -29,48 +27,35 @@ EXPECTED_IN_CELL = 7.0  # where so many are expected, chance leaves one cell in 
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, BARRED, UNLIKELY, BARRED_LATER = range(6)
 
 
-Chance = BernoulliLaw | SharedChance
-Events = tuple[Tensor, Tensor]
-"""For each row of a cohort, its weight and whether an event happened in its window."""
+Chance = Regression | SharedChance | BernoulliLaw
+"""Of a named plan, of any other, and in a model of format 1."""
 
 
 def blank_chance(blueprint: Blueprint) -> BernoulliLaw:
     return BernoulliLaw(replace(blueprint.shape, outcomes=1, binary=True), blueprint.settings.encoder)
 
 
-def fit_chance(problem: Problem, plan: Plan, name: str, training: Events, stopping: Events) -> BernoulliLaw:
-    """The chance of an event in the plan's window, given the history at its origin."""
-    task = Task(name, "support", plan=plan.name)
-    settings = problem.settings
-
-    def objective(cohort: Cohort, weights: Tensor, events: Tensor, validating: bool) -> WeightedScore:
-        rows = weights != 0
-        labels = events[rows].float()[:, None, None]
-        terms = Terms.of(weights[:, None])
-        return WeightedScore(cohort, rows, terms, lambda draws: labels, settings.method, validating)
-
-    def fit() -> BernoulliLaw:
-        fitting = objective(problem.train, *training, validating=False)
-        validation = objective(problem.validation, *stopping, validating=True)
-        require_rows(task, fitting, validation)
-        law = blank_chance(problem.blueprint)
-        trainer = settings.trainer.scaled(2 * settings.trainer.propensity_effort)
-        module = ScoreModule(law, fitting, validation, trainer)
-        module.start_linear()
-        train(module, task, problem.runtime)
-        return law
-
-    return problem.fitted(task, (name,), fit, lambda: blank_chance(problem.blueprint))
+def fit_chance(regressor: Regressor, weights: Tensor, events: Tensor) -> tuple[Regression, CrossFit]:
+    """The chance of an event in a window, given the history at its origin. Both are for every row."""
+    rows = np.flatnonzero(weights.numpy())
+    whole = regressor.find(rows, events[rows], logistic=True, weight=weights[rows])
+    regression = Regression(regressor.columns.choice, whole.found.basis, whole.found.posterior.mean)
+    return regression, regressor.by_fold(whole)
 
 
-def fit_follow_chance(problem: Problem, plan: Plan) -> BernoulliLaw:
-    """P(the whole plan is followed and its outcome seen | H_t). It looks ahead, as no propensity does."""
-    training = plan.origins(problem.train), plan.completed(problem.train)
-    stopping = plan.origins(problem.validation), plan.completed(problem.validation)
-    return fit_chance(problem, plan, "support", training, stopping)
+def fit_follow_chance(plan: Plan, regressor: Regressor) -> tuple[Regression, Array]:
+    """P(the whole plan is followed and its outcome seen | H_t); and the same out of fold, by row."""
+    cohort = regressor.cohort
+    regression, by_fold = fit_chance(regressor, plan.origins(cohort), plan.completed(cohort))
+    out_of_fold = np.zeros(cohort.rows)
+    origins = np.flatnonzero(plan.origins(cohort).numpy())
+    out_of_fold[origins] = regressor.predict(by_fold, origins)
+    return regression, out_of_fold
 
 
 def chances(network: Chance, cohort: Cohort, rows: Tensor) -> Array:
+    if isinstance(network, Regression):
+        return network(cohort, np.flatnonzero(rows.numpy())).sigmoid().numpy()
     if isinstance(network, SharedChance):
         return network(cohort, rows)
     return views(network, cohort, rows).flatten().sigmoid().cpu().double().numpy()
@@ -125,6 +110,7 @@ class Support:
         barred_later: The chance of coming, under the plan, to a later step that nobody so placed takes.
             None where hardly anyone does.
         first_step: For a plan that was not named, the chance of starting it and the least that will do.
+        gate: A score of several columns, below 0 on which nobody follows the plan.
     """
 
     network: Chance
@@ -134,6 +120,12 @@ class Support:
     barriers: list[Barrier] = field(default_factory=list)
     barred_later: Chance | None = None
     first_step: tuple[Chance, float] | None = None
+    gate: Regression | None = None
+
+    @property
+    def has_edge(self) -> bool:
+        """Whether followers stop abruptly along some ranking, and do not just thin out."""
+        return self.gate is not None or self.least_chance > LEAST_CHANCE
 
     def judge(self, cohort: Cohort, rows: Tensor) -> tuple[np.ndarray, Array]:
         """A verdict, and the chance of following, for the rows in a mask."""
@@ -141,7 +133,7 @@ class Support:
         later = np.zeros_like(chance)
         if self.barred_later is not None:
             later = chances(self.barred_later, cohort, rows)
-        unlikely = chance < self.least_chance
+        unlikely = (chance < self.least_chance) | self.gated(cohort, rows)
         if self.first_step is not None:
             unlikely |= chances(self.first_step[0], cohort, rows) < self.first_step[1]
         reasons = {
@@ -152,6 +144,12 @@ class Support:
             BARRED_LATER: later > MOST_UNSUPPORTED,
         }
         return np.select(list(reasons.values()), list(reasons), SUPPORTED), chance
+
+    def gated(self, cohort: Cohort, rows: Tensor) -> np.ndarray:
+        """For the rows in a mask."""
+        return (
+            np.zeros(int(rows.sum()), bool) if self.gate is None else chances(self.gate, cohort, rows) < 0.5
+        )
 
     def verdicts(self, cohort: Cohort, origins: Tensor) -> Tensor:
         """For every row, and SUPPORTED outside the `origins`."""

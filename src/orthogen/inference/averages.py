@@ -1,30 +1,23 @@
-"""Cross-fitted doubly robust population averages, with covariances clustered by patient.
+"""Population averages by slot, with covariances in which a patient, or a cluster, counts as one."""
 
-Averages are kept by slot: one for each step as the decision, and a last one that pools them all.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import Cohort
-from orthogen.data.cohort import sums as summed
-from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.cohort import sums
 from orthogen.data.scaling import Array
-from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
-from orthogen.inference.measures import Measure, influence_values
-from orthogen.learning.windows import Windows
+from orthogen.inference.groups import Group, cells_of
+from orthogen.inference.measures import Measure, Statistics
+from orthogen.inference.targeting import UNCOUNTED, Targeting
 
 BAND_SIMULATIONS = 4000
-ROWS_PER_BLOCK = 40_000
-VALUES_PER_BLOCK = 20_000_000
-POOLED = -1
+BAND_VALUES = 10_000_000  # a band needs only correlations, which so many errors fix
+VALUES_AT_ONCE = 30_000_000
+LEAST_BANDED = 5  # units
 
 
 @dataclass(frozen=True)
@@ -50,223 +43,100 @@ class Averages:
         return int(matches[0]) + 1 if len(matches) else None
 
 
-@dataclass(frozen=True)
-class Followers:
-    """How much data stands behind each average. Every array is (slots, plans)."""
-
-    patients: Array
-    followers: Array
-    effective: Array
-    mean_ratio: Array
-    unsupported: Array
-
-    @classmethod
-    def of(
-        cls, windows: Sequence[Windows], lacking: Sequence[Tensor], group: "Group", survivors: bool = False
-    ) -> "Followers":
-        """`lacking` has, per plan, how far each origin counts as unsupported.
-
-        With `survivors`, only those count as followers who have no event and are measured.
-        """
-        mine = {p: windows[p] for p in group.plans}
-        origins = group.entries({p: w.origins for p, w in mine.items()})
-        ratios = group.entries(
-            {p: w.final_ratios * (w.described if survivors else 1) for p, w in mine.items()}
-        )
-        count = group.totals(origins).clip(min=1)
-        effective = group.effective(ratios)
-        if group.cohort.shape.ends:
-            # Followers whose course ends early say nothing of the share of patients who would go on.
-            early = group.entries(
-                {p: w.final_ratios * w.cohort.ended_within(w.plan.tau - 1) for p, w in mine.items()}
-            )
-            late = group.entries({p: w.final_ratios for p, w in mine.items()}) - early
-            going_on = (1 - group.totals(early) / count).clip(min=1e-3)
-            effective = np.minimum(effective, group.effective(late).clip(min=1) / going_on**2)
-        return cls(
-            patients=group.totals(origins > 0),
-            followers=group.totals(ratios > 0),
-            effective=effective,
-            mean_ratio=group.totals(ratios) / count,
-            unsupported=(group.totals(group.entries(lacking)) / count).clip(max=1),
-        )
-
-
-@dataclass(frozen=True)
-class Group:
-    """Some plans, and the patients over whom their averages are taken.
-
-    Its entries are one for each member row, and then one for each patient, which belongs to the pool.
+class Moments(NamedTuple):
+    """Of some statistics in a group's slots.
 
     Attributes:
-        cohort: All the patients.
-        plans: Places among the study's plans.
-        members: A mask of the rows that count.
-        pooled: For each of the plans, the steps that the last slot pools, (steps, plans).
-        bands: Whether to find the critical values of bands, which cost most and no contrast needs.
-        by_step: Whether each step has a slot. Otherwise there is only the pool.
+        estimate: As in `Averages`, like `covariance`.
+        errors: For each slot, some units' shares of the estimates' errors, (units, statistics, plans).
     """
 
-    cohort: Cohort
-    plans: list[int]
-    members: Tensor
-    pooled: Tensor
-    bands: bool = True
-    by_step: bool = True
-
-    @classmethod
-    def everyone(cls, windows: Sequence[Windows]) -> "Group":
-        return cls.of(windows, list(range(len(windows))), torch.ones_like(windows[0].origins))
-
-    @classmethod
-    def of(cls, windows: Sequence[Windows], plans: list[int], members: Tensor) -> "Group":
-        """Plans of one length pool the same steps, so that they can be compared.
-
-        A step with very few patients is left out, since the pool less the other steps would reveal them.
-        """
-        cohort = windows[0].cohort
-        enough = torch.stack([cohort.by_step(w.origins & members) >= MIN_DISCLOSED for w in windows], -1)
-        taus = torch.tensor([w.plan.tau for w in windows])
-        pooled = torch.stack([enough[:, taus == taus[p]].all(1) for p in plans], -1)
-        return cls(cohort, plans, members, pooled)
-
-    @property
-    def slot_count(self) -> int:
-        return self.cohort.steps * self.by_step + 1
-
-    @cached_property
-    def slots(self) -> Tensor:
-        """Of each entry."""
-        pool = torch.full((len(self.cohort),), self.slot_count - 1)
-        return torch.cat([self.cohort.step[self.members], pool]) if self.by_step else pool
-
-    @cached_property
-    def _pooled_rows(self) -> list[Tensor]:
-        return [(steps[self.cohort.step] & self.members).nonzero()[:, 0] for steps in self.pooled.T]
-
-    def entries(self, by_plan: Sequence[Tensor] | Mapping[int, Tensor]) -> Tensor:
-        """From every plan's (rows, ...) to the group's (entries, ..., plans)."""
-        columns = []
-        for plan, rows in zip(self.plans, self._pooled_rows, strict=True):
-            values = by_plan[plan]
-            pool = summed(values[rows].double(), self.cohort.patient[rows], len(self.cohort))
-            columns.append(torch.cat([values[self.members].double(), pool]) if self.by_step else pool)
-        return torch.stack(columns, -1)
-
-    def totals(self, entries: Tensor) -> Array:
-        """Sums by slot, (slots, ..., plans)."""
-        return summed(entries.double(), self.slots, self.slot_count).numpy()
-
-    def effective(self, ratios: Tensor) -> Array:
-        """Kish's size of some entries, by slot."""
-        squares = self.totals(ratios.square())
-        return self.totals(ratios) ** 2 / np.where(squares > 0, squares, np.inf)
+    estimate: Tensor
+    covariance: Tensor
+    errors: list[Tensor]
 
 
-class Sums(NamedTuple):
-    """By slot, sums over patients. S is the sum of a patient's influence values, over n origins.
-
-    Attributes:
-        n: (slots, plans).
-        s: (slots, statistics, plans).
-        nn: (slots, plans, plans).
-        sn: (slots, statistics, plans, plans).
-        across_plans: Products of S, (slots, statistics, plans, plans).
-        across_cuts: Products of S, (slots, plans, statistics, statistics); of the mean alone without bands.
-    """
-
-    n: Array
-    s: Array
-    nn: Array
-    sn: Array
-    across_plans: Array
-    across_cuts: Array
-
-    @classmethod
-    def zeros(cls, group: Group, statistics: int) -> "Sums":
-        slots = group.slot_count
-        plans = len(group.plans)
-        banded = statistics if group.bands else 1
-        return cls(
-            n=np.zeros((slots, plans)),
-            s=np.zeros((slots, statistics, plans)),
-            nn=np.zeros((slots, plans, plans)),
-            sn=np.zeros((slots, statistics, plans, plans)),
-            across_plans=np.zeros((slots, statistics, plans, plans)),
-            across_cuts=np.zeros((slots, plans, banded, banded)),
-        )
-
-    def add(self, slot: int, s: Tensor, n: Tensor) -> None:
-        """Takes in some patients' S, (patients, statistics, plans), and n, (patients, plans)."""
-        banded = s[:, : self.across_cuts.shape[-1]]
-        self.n[slot] += n.sum(0).numpy()
-        self.s[slot] += s.sum(0).numpy()
-        self.nn[slot] += (n.T @ n).numpy()
-        self.sn[slot] += torch.einsum("ikp,iq->kpq", s, n).numpy()
-        self.across_plans[slot] += torch.einsum("ikp,ikq->kpq", s, s).numpy()
-        self.across_cuts[slot] += torch.einsum("ikp,ilp->pkl", banded, banded).numpy()
+def moments(statistics: Sequence[Statistics], group: Group, pooling: bool, kept: int) -> Moments:
+    """`statistics` has one for each of the group's plans. The errors of at most `kept` units are kept."""
+    slots = 1 if pooling else group.cohort.steps
+    unit = group.cohort.unit
+    estimates = []
+    parts = []
+    for column, wanted in enumerate(statistics):
+        origins = wanted.targeting.origins
+        slot = group.slots_at(origins, column, pooling)
+        counted = slot != UNCOUNTED
+        values, counts = (part[counted] for part in wanted.influence(slot))
+        slot = slot[counted]
+        total = sums(counts, slot, slots)[:, None]
+        total = total.where(total > 0, torch.nan)
+        estimates.append(sums(values, slot, slots) / total)
+        error = (values - estimates[-1][slot] * counts[:, None]) / total[slot]
+        parts.append((slot, unit[origins][counted], error.nan_to_num_()))
+    slot_of, cell = cells_of(*(torch.cat([part[k] for part in parts]) for k in (0, 1)))
+    cells = cell.split([len(part[0]) for part in parts])
+    errors = torch.stack(
+        [sums(part[2], own, len(slot_of)) for part, own in zip(parts, cells, strict=True)], -1
+    )
+    by_slot = errors.split(slot_of.bincount(minlength=slots).tolist())
+    covariance = [torch.einsum("ikp,ikq->kpq", x, x) * len(x) / max(len(x) - 1, 1) for x in by_slot]
+    samples = [x[:: 1 + len(x) * slots // kept].float().clone() for x in by_slot] if group.bands else []
+    return Moments(torch.stack(estimates, -1), torch.stack(covariance), samples)
 
 
-def patient_blocks(cohort: Cohort, rows: int) -> Iterator[slice]:
-    starts = np.flatnonzero(np.diff(cohort.layout.offsets[:-1] // rows, prepend=-1))
-    return (slice(start, stop) for start, stop in pairwise([*starts.tolist(), len(cohort)]))
+def in_all_slots(statistics: Sequence[Statistics], group: Group, kept: int) -> Moments:
+    mine = [statistics[plan] for plan in group.plans]
+    kinds = [False, True] if group.by_step else [True]
+    estimates, covariances, errors = zip(*(moments(mine, group, x, kept) for x in kinds), strict=True)
+    return Moments(torch.cat(estimates), torch.cat(covariances), [x for part in errors for x in part])
+
+
+def distinct_cuts(
+    targeting: Targeting, measure: Measure, cuts: Sequence[float]
+) -> tuple[list[float], np.ndarray]:
+    """Cuts with no recorded value between them are one. Returns those, and each given cut's place."""
+    if not cuts:
+        return [], np.zeros(0, int)
+    values = np.sort(targeting.expectations.outcomes[:, measure.column].numpy())
+    _, first, place = np.unique(np.searchsorted(values, cuts), return_index=True, return_inverse=True)
+    return [cuts[k] for k in first], place
+
+
+def measure_averages(
+    targetings: Sequence[Targeting], measure: Measure, cuts: Sequence[float], groups: Sequence[Group]
+) -> list[Averages]:
+    """By group. A large study's cuts are taken a few at a time."""
+    distinct, place = distinct_cuts(targetings[0], measure, cuts)
+    width = max(1, VALUES_AT_ONCE // sum(len(stage.rows) for x in targetings for stage in x.stages))
+    kept = BAND_VALUES // (len(targetings) * (1 + len(distinct)))
+    found: list[list[Moments]] = [[] for _ in groups]
+    for some in [(), *(tuple(distinct[k : k + width]) for k in range(0, len(distinct), width))]:
+        statistics = [Statistics(targeting, measure, some) for targeting in targetings]
+        for parts, group in zip(found, groups, strict=True):
+            parts.append(in_all_slots(statistics, group, kept))
+    return [averages_from(parts, np.array(cuts, float), np.append(0, 1 + place)) for parts in found]
 
 
 def population_averages(
-    windows: Sequence[Windows],
+    targetings: Sequence[Targeting],
     measures: Sequence[Measure],
     cuts: Mapping[int, Sequence[float]],
-    seed: int,
     groups: Sequence[Group],
 ) -> list[dict[int, Averages]]:
-    """By group, those of the measures that have `cuts`.
-
-    Sums are taken block by block, so memory does not grow with the cohort.
-    """
-    offsets = windows[0].cohort.layout.offsets
-    totals = [{j: Sums.zeros(group, 1 + len(points)) for j, points in cuts.items()} for group in groups]
-    width = len(windows) * sum(1 + len(points) for points in cuts.values())
-    for number, block in enumerate(
-        patient_blocks(windows[0].cohort, min(ROWS_PER_BLOCK, VALUES_PER_BLOCK // width))
-    ):
-        first = windows[0].select(block)
-        found = [influence_values(first.under(w.plan), measures, cuts, seed + number) for w in windows]
-        rows = slice(offsets[block.start], offsets[block.stop])
-        for whole, by_measure in zip(groups, totals, strict=True):
-            group = replace(whole, cohort=first.cohort, members=whole.members[rows])
-            slots, order = group.slots.sort(stable=True)
-            for j, running in by_measure.items():
-                s = group.entries([influence[j].values for influence in found])
-                n = group.entries([influence[j].counts for influence in found])
-                for slot, entries in enumerate(order.split(slots.bincount().tolist())):
-                    running.add(slot, s[entries], n[entries])
-    return [
-        {j: averages_from(running, np.array(cuts[j], float), seed) for j, running in by_measure.items()}
-        for by_measure in totals
-    ]
+    """By group, those of the measures that have `cuts`."""
+    by_measure = {j: measure_averages(targetings, measures[j], points, groups) for j, points in cuts.items()}
+    return [{j: found[number] for j, found in by_measure.items()} for number in range(len(groups))]
 
 
-def averages_from(sums: Sums, cuts: Array, seed: int) -> Averages:
-    """The estimate is sum S / sum n, and its variance is sum (S - n estimate)^2 / (sum n)^2."""
-    count = np.where(sums.n > 0, sums.n, np.nan)
-    estimate = sums.s / count[:, None]
-
-    def centred(ss: Array, sn: Array, nn: Array, mean: Array) -> Array:
-        cross = sn * mean[..., None, :]
-        return ss - (cross + cross.swapaxes(-1, -2)) + nn * (mean[..., None] * mean[..., None, :])
-
-    covariance = centred(sums.across_plans, sums.sn, sums.nn[:, None], estimate)
-    covariance /= count[:, None, :, None] * count[:, None, None]
-    busy = sums.n.max(1) >= LEAST_EFFECTIVE_PATIENTS  # other slots get no interval, so no band either
-    banded = sums.across_cuts.shape[-1]
-    joint = centred(
-        sums.across_cuts[busy],
-        np.einsum("tkpp->tpk", sums.sn[busy, :banded])[..., None],
-        np.einsum("tpp->tp", sums.nn[busy])[..., None, None],
-        estimate[busy, :banded].swapaxes(1, 2),
-    )
-    critical = np.full(count.shape, 1.96)
-    critical[busy] = critical_values(np.nan_to_num(joint[..., 1:, 1:]), seed)
+def averages_from(parts: list[Moments], cuts: Array, places: np.ndarray) -> Averages:
+    """The first of the `parts` is the mean's. `places` says where each statistic stands in them all."""
+    estimate = torch.cat([part.estimate for part in parts], 1).numpy()[:, places]
+    covariance = torch.cat([part.covariance for part in parts], 1).numpy()[:, places]
+    critical = np.full(estimate[:, 0].shape, 1.96)
+    for slot, pieces in enumerate(zip(*(part.errors for part in parts[1:]), strict=True)):
+        errors = torch.cat(pieces, 1).double()
+        if len(errors) >= LEAST_BANDED:
+            critical[slot] = critical_values(torch.einsum("ikp,ilp->pkl", errors, errors).numpy(), 0)
     return Averages(cuts, estimate, covariance, critical)
 
 

@@ -9,8 +9,10 @@ from scipy.optimize import isotonic_regression
 
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.inference.averages import POOLED, critical_values
-from orthogen.inference.estimate import Estimate, Z
+from orthogen.inference.averages import critical_values
+from orthogen.inference.estimate import Estimate
+from orthogen.inference.groups import POOLED
+from orthogen.inference.intervals import Z, widened
 from orthogen.inference.population import Course, Population
 from orthogen.inference.questions import Asked, Statistic
 
@@ -47,22 +49,17 @@ def curve(population: Population, asked: Asked) -> pd.DataFrame:
     course = population.course(asked, statistic)
     if not course.cells:
         raise InputError(f"The study does not record '{statistic.measure.outcome.name}' during this plan.")
-    tau = population.model.plans[asked.plans[0]].tau
-    # The last point is that of `average`, which may have other draws.
-    points = [
-        population.estimate(asked) if h == tau else population.point(asked, course, h) for h in course.cells
-    ]
-    value, se = np.array([[point.estimate, point.se] for point in points]).T
+    points = [population.point(asked, course, horizon) for horizon in course.cells]
     banded = [horizon for horizon, point in zip(course.cells, points, strict=True) if point.se > 0]
     critical = float(critical_values(covariance_of(population, asked, course, banded), 0)) if banded else Z
+    band = [population.point(asked._replace(critical=critical), course, horizon) for horizon in course.cells]
     accumulates = statistic.measure.column is None and asked.threshold is None
-    if accumulates:
-        value = rising_risks(points)
+    own = np.array([point.estimate for point in points])
+    value = rising_risks(points) if accumulates else own
     limits = {
-        "lower": value - Z * se,
-        "upper": value + Z * se,
-        "band_lower": value - critical * se,
-        "band_upper": value + critical * se,
+        prefix + end: np.array([getattr(point, end) for point in found]) + value - own
+        for prefix, found in (("", points), ("band_", band))
+        for end in ("lower", "upper")
     }
     if accumulates and len(asked.plans) == 1:
         limits = {name: rising(values) for name, values in limits.items()}
@@ -110,7 +107,9 @@ def restricted_mean(population: Population, asked: Asked, horizon: int | None) -
     np.fill_diagonal(correlation, 1.0)
     errors = weights * [point.se for point in points]
     se = math.sqrt(np.maximum(errors @ correlation @ errors, 0))
-    lower, upper = np.clip([value - Z * se, value + Z * se], -span * is_difference, span).tolist()
+    cell = course.cells[horizons[-1]]
+    margin = se and se * widened(Z, min(map(cell.freedom, cell.columns.values())))
+    lower, upper = np.clip([value - margin, value + margin], -span * is_difference, span).tolist()
     sides = [point.averages for point in points]
     last = points[-1]
     clock = model.encoding.roles.time

@@ -2,15 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
-import numpy as np
-
-from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
-from orthogen.inference.averages import Averages, Followers
-
-Z = NormalDist().inv_cdf(0.975)
-UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a rate of 3 / n
+DIFFERENCE = "difference"
+RATIO = "ratio"
+JOINS = {DIFFERENCE: " minus ", RATIO: " over "}
 
 
 @dataclass(frozen=True)
@@ -19,14 +14,16 @@ class Estimate:
 
     Attributes:
         question: What was estimated, in words.
+        se: The standard error; of a ratio, that of its logarithm.
         patients: How many it is about: those observed at the decision, or the supported among them.
         population: Who they are, in words.
         followers: Those who follow the plan from that decision; of two plans, the fewer.
         effective: What the weights leave of the followers; of two plans, the smaller.
         basis: The followers and effective size of each plan, in words.
-        averages: Of a difference, each plan's own average over these same patients.
+        averages: Of an effect, each plan's own average over these same patients.
         reason: Why the data do not support the answer, or "" if they do.
         note: What it means for patients whose rows end early, or "".
+        scale: Of an effect: `difference` or `ratio`.
     """
 
     question: str
@@ -44,6 +41,7 @@ class Estimate:
     averages: tuple[float, ...]
     reason: str
     note: str = ""
+    scale: str = DIFFERENCE
 
     @property
     def supported(self) -> bool:
@@ -60,12 +58,14 @@ class Estimate:
 
     @property
     def sides(self) -> str:
-        """The two averages of a difference, or ""."""
-        return " minus ".join(f"{average:.{self._digits}f}" for average in self.averages)
+        """The two averages of an effect, or ""."""
+        form = ".3g" if self.scale == RATIO else f".{self._digits}f"
+        return JOINS[self.scale].join(f"{average:{form}}" for average in self.averages)
 
     @property
     def _digits(self) -> int:
-        return max(0, 1 - math.floor(math.log10(self.se))) if self.se > 0 else 3
+        digits = max(0, 1 - math.floor(math.log10(self.se))) if 0 < self.se < math.inf else 3
+        return max(digits, 2) if self.scale == RATIO else digits
 
     @property
     def summary(self) -> str:
@@ -76,29 +76,3 @@ class Estimate:
 
     def __repr__(self) -> str:
         return f"{self.summary} {self.note}".rstrip()
-
-
-def contrast(
-    averages: Averages, followers: Followers, slot: int, statistic: int, signs: np.ndarray, jump: float
-) -> tuple[float, float]:
-    """The signed sum of the plans' estimates, and its standard error.
-
-    Args:
-        averages: Of some plans.
-        followers: Of the same plans.
-        slot: The decision.
-        statistic: The mean, or a cut.
-        signs: One per plan. They are all 0 only for a plan against itself.
-        jump: How far one patient's value could lie from a value that all followers happen to share:
-            1 for a risk. It keeps an event that none of them had from looking impossible.
-    """
-    used = np.flatnonzero(signs)
-    if len(used) == 0:
-        return 0.0, 0.0
-    covariance = averages.covariance[slot, statistic][np.ix_(used, used)]
-    estimate = float(signs[used] @ averages.estimate[slot, statistic, used])
-    se = float(np.sqrt(np.maximum(signs[used] @ covariance @ signs[used], 0)))
-    effective = followers.effective[slot, used].min()
-    if effective < LEAST_EFFECTIVE_PATIENTS:
-        return estimate, math.nan
-    return estimate, max(se, jump * UNSEEN_EVENTS / Z / effective)

@@ -4,30 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from torch import Tensor
 
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.audit import Audit
-from orthogen.diagnostics.calibration import Calibration, calibration
+from orthogen.diagnostics.calibration import Calibration
 from orthogen.diagnostics.overlap import Table, balance_table, overlap_table
-from orthogen.diagnostics.risk_calibration import RiskCalibration, risk_calibration
-from orthogen.diagnostics.scores import (
-    BASELINE,
-    Score,
-    doubly_robust_brier,
-    doubly_robust_crps,
-    linear_sampler,
-    measured_followers,
-)
+from orthogen.diagnostics.risk_calibration import RiskCalibration
+from orthogen.diagnostics.scores import Score
 from orthogen.inference.horizons import Horizons, HorizonSurvey
 from orthogen.inference.measures import Measure
 from orthogen.inference.survey import Cuts, Survey, Tally
-from orthogen.learning.method import Predictor
-from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.windows import Windows
-from orthogen.plans.plan import Plan
-from orthogen.tables.design import CHECK, TRAIN, Design
 from orthogen.tables.outcomes import Outcome
-from orthogen.training.seeds import derive_seed
+from orthogen.tables.subgroups import Subgroup, subgroups_of
 
 
 @dataclass(frozen=True)
@@ -50,14 +39,37 @@ class PlanEvidence:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A fit's aggregates.
+class Tallies:
+    """All the averages of one population.
 
     Attributes:
-        everyone: The averages of all plans, over all patients.
+        everyone: Those of all plans, over all its patients.
         supported: Those of one plan or a pair, over the patients who have support for them. There is
             none where that leaves nobody out.
-        horizons: Those after each step, from the default decision. None if each plan has its own networks.
+        horizons: Those after each step, from the default decision. A model of format 1 has none.
+        unsupported: By plan, as in `PlanEvidence`.
+        described: For a subgroup, the words that say which it is.
+    """
+
+    everyone: Tally
+    supported: list[Tally]
+    horizons: Horizons | None
+    unsupported: dict[str, dict[str, Array]]
+    described: str = ""
+
+    @classmethod
+    def of(cls, survey: Survey, cuts: Cuts, horizons: Horizons | None, described: str = "") -> "Tallies":
+        everyone, *supported = survey.tallies(cuts, [survey.everyone, *survey.narrowed])
+        unsupported = {w.plan.name: survey.unsupported(p) for p, w in enumerate(survey.windows)}
+        return cls(everyone, supported, horizons, unsupported, described)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A fit's aggregates. The averages over all its patients are as in `Tallies`.
+
+    Attributes:
+        subgroups: By what divides the patients, and then by each group's label.
     """
 
     audit: Audit
@@ -65,15 +77,12 @@ class Evidence:
     supported: list[Tally]
     plans: dict[str, PlanEvidence]
     horizons: Horizons | None = None
+    subgroups: dict[str, dict[str, Tallies]] = field(default_factory=dict)
 
-
-def study_windows(design: Design, nuisances: Nuisances) -> list[Windows]:
-    """Every patient, each with a nuisance set that was not fitted to them."""
-    cohort = design.cohort
-    fold_of = nuisances.spread(cohort)
-    fold_of[design.part == TRAIN] = nuisances.problem.fold_of
-    any_plan = Windows(nuisances, Plan("", ()), cohort, fold_of)
-    return [any_plan.under(plan) for plan in design.plans.values()]
+    @property
+    def tallies(self) -> Tallies:
+        unsupported = {name: plan.unsupported for name, plan in self.plans.items()}
+        return Tallies(self.everyone, self.supported, self.horizons, unsupported)
 
 
 def stored_cuts(outcome: Outcome, thresholds: Sequence[float]) -> list[float]:
@@ -96,65 +105,48 @@ def cuts_by_measure(measures: Sequence[Measure], named: Sequence[Sequence[float]
 
 
 def gather_evidence(
-    design: Design,
-    audit: Audit,
     survey: Survey,
-    by_horizon: HorizonSurvey | None,
-    predictors: Mapping[str, Sequence[Predictor]],
+    audit: Audit,
+    decisions: Sequence[int],
     thresholds: Sequence[Sequence[float]],
+    subgroups: Sequence[str],
 ) -> Evidence:
-    """`predictors` has, for each plan, the model's own learner first and then those to compare with it."""
-    encoding = design.encoding
-    cuts = cuts_by_measure(survey.measures, thresholds, grid=True)
-    everyone, *supported = survey.tallies(cuts, [survey.everyone, *survey.narrowed])
-    held_out = survey.windows[0].select(design.part == CHECK)
-    plans = {}
-    for p, whole in enumerate(survey.windows):
-        name = whole.plan.name
-        unseen = held_out.under(whole.plan)
-        checks, scores = check_outcomes(unseen, predictors[name], encoding.outcomes)
-        risks, briers = check_risks(unseen, predictors[name])
-        kinds = survey.shortfalls[p].kinds(whole, survey.supports[name], encoding)
-        plans[name] = PlanEvidence(
-            overlap=overlap_table(whole),
-            balance=balance_table(whole, encoding.feature_names),
-            calibration=checks,
-            scores=scores + briers,
-            unsupported={text: survey.count(p, rows) for text, rows in kinds.items()},
-            risks=risks,
+    """All but the checks of predictions. `decisions` has each plan's default."""
+    named = cuts_by_measure(survey.measures, thresholds, grid=False)
+
+    def tallies(patients: Survey, cuts: Cuts, described: str = "") -> Tallies:
+        by_horizon = HorizonSurvey.beginning(patients, dict(enumerate(decisions)))
+        return Tallies.of(patients, cuts, by_horizon.horizons(named, patients.narrowed), described)
+
+    whole = tallies(survey, cuts_by_measure(survey.measures, thresholds, grid=True))
+    plans = {
+        windows.plan.name: PlanEvidence(
+            overlap=overlap_table(windows),
+            balance=balance_table(windows, survey.design.encoding.feature_names),
+            calibration=[],
+            scores=[],
+            unsupported=whole.unsupported[windows.plan.name],
         )
-    cuts = cuts_by_measure(survey.measures, thresholds, grid=False)
-    horizons = None if by_horizon is None else by_horizon.horizons(cuts, survey.narrowed)
-    return Evidence(audit, everyone, supported, plans, horizons)
+        for windows in survey.windows
+    }
+    divisions = {by: subgroups_of(by, survey.design) for by in subgroups}
+    by_group = {
+        by: {
+            label: tallies(survey.within(group.rows, guarded(divisions, by, label)), named, group.described)
+            for label, group in groups.items()
+        }
+        for by, groups in divisions.items()
+    }
+    return Evidence(audit, whole.everyone, whole.supported, plans, whole.horizons, by_group)
 
 
-def check_outcomes(
-    unseen: Windows, predictors: Sequence[Predictor], outcomes: list[Outcome]
-) -> tuple[list[Calibration], list[dict[str, Score]]]:
-    problem = unseen.nuisances.problem
-    seed = derive_seed(problem.seed, "calibration") >> 1
-    checks = calibration(unseen, predictors[0].sample, seed) if outcomes else []
-    if not checks or checks[0].verdict == "too few":
-        return checks, [{} for _ in checks]
-    models = {predictor.method.name: predictor.sample for predictor in predictors}
-    if all(len(measured_followers(unseen.plan, cohort)[0]) for cohort in (problem.train, problem.validation)):
-        models[BASELINE] = linear_sampler(unseen.plan, problem.train, problem.validation)  # type: ignore[assignment]
-    return checks, doubly_robust_crps(unseen, models, seed, outcomes)
+def guarded(divisions: Mapping[str, Mapping[str, Subgroup]], by: str, label: str) -> list[Tensor]:
+    """The sets of rows that a subgroup's averages could give away, beside those of the other subgroups.
 
-
-def check_risks(
-    unseen: Windows, predictors: Sequence[Predictor]
-) -> tuple[list[RiskCalibration], list[dict[str, Score]]]:
-    if not unseen.cohort.events:
-        return [], []
-    risks = {x.method.name: x.risks(x.view(unseen.cohort, unseen.origins)) for x in predictors}
-    checks = risk_calibration(unseen, next(iter(risks.values())))
-    return checks, [{} for _ in checks] if checks[0].verdict == "too few" else doubly_robust_brier(
-        unseen, risks
-    )
-
-
-def has_followers(nuisances: Nuisances, plan: Plan) -> bool:
-    """Whether the learners that use followers alone can be fitted and stopped."""
-    problem = nuisances.problem
-    return all(plan.completed(cohort).any() for cohort in (problem.train, problem.validation))
+    The whole less all groups but one is that one. So when it is hidden, the smallest of the others is too.
+    """
+    groups = divisions[by]
+    by_size = sorted(groups, key=lambda name: int(groups[name].rows.sum()))
+    shielded = [name for name in groups if name != label and by_size[name == by_size[0]] == label]
+    others = [group for name, division in divisions.items() if name != by for group in division.values()]
+    return [groups[name].rows for name in shielded] + [groups[label].rows ^ other.rows for other in others]

@@ -1,5 +1,6 @@
-"""A fitted study: its networks, and the aggregates that answer for its population."""
+"""A fitted study: the aggregates that answer for its population, and the networks for its patients."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from orthogen.diagnostics.atlas import Atlas
@@ -7,18 +8,15 @@ from orthogen.diagnostics.audit import caveat
 from orthogen.diagnostics.following import FollowNetwork
 from orthogen.diagnostics.support import Support
 from orthogen.errors import InputError
+from orthogen.inference.contrasts import Contrast
 from orthogen.inference.evidence import Evidence
 from orthogen.inference.measures import Measure, measures_of
 from orthogen.inference.request import Request
 from orthogen.learning.method import Predictor
-from orthogen.learning.nuisances import Continuation, Nuisances
-from orthogen.learning.propensity import PropensityNetwork
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import is_list
-from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.starts import origins_of
-from orthogen.training.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -41,18 +39,27 @@ class PatientPlan:
 
 
 @dataclass(frozen=True)
-class FittedPlan(PatientPlan):
-    """A named plan, which has population answers too.
+class NamedPlan:
+    """What population answers need of a plan.
 
     Attributes:
         stages: As the user wrote them.
-        continuation: With the propensity, answers for the population.
-        decision: The step that population answers describe by default.
+        support: As for a patient.
+        decision: The step that they describe by default.
     """
 
     stages: list[str]
-    continuation: Continuation
+    support: Support
     decision: int
+
+    @property
+    def tau(self) -> int:
+        return len(self.stages)
+
+
+@dataclass(frozen=True)
+class FittedPlan(NamedPlan, PatientPlan):
+    """A named plan that answers for patients too."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +75,13 @@ class AnyPlan:
 
 
 @dataclass(frozen=True)
-class FittedModel:
-    """All that a saved model holds. There is no patient's row in it.
+class FittedStudy:
+    """The part of a model that answers for its population. It has no network, and no patient's row.
 
     Attributes:
         request: What was asked for.
         encoding: How its table was read.
-        propensities: One for each fold.
         plans: By name.
-        any_plan: None if each plan has networks of its own.
         thresholds: Those that the user named, per outcome.
         evidence: Its population averages and diagnostics.
         fingerprint: Of the encoded table, to recognise it again.
@@ -85,9 +90,7 @@ class FittedModel:
 
     request: Request
     encoding: Encoding
-    propensities: list[PropensityNetwork]
-    plans: dict[str, FittedPlan]
-    any_plan: AnyPlan | None
+    plans: Mapping[str, NamedPlan]
     thresholds: list[list[float]]
     evidence: Evidence
     fingerprint: str
@@ -102,11 +105,6 @@ class FittedModel:
     def measures(self) -> list[Measure]:
         return measures_of(self.encoding.outcomes, self.encoding.roles.events)
 
-    @property
-    def answers_any_plan(self) -> bool:
-        """For patients."""
-        return self.any_plan is not None and next(iter(self.plans.values())).predictor.serves_all
-
     def named(self, plan: object) -> str:
         """The name of one of its plans."""
         if str(plan) in self.plans:
@@ -118,13 +116,32 @@ class FittedModel:
             has += f" For one step of that level, `predict` takes the list ['{plan}']."
         raise InputError(f"Plan '{plan}' was not fitted. {has}")
 
+
+@dataclass(frozen=True)
+class FittedModel(FittedStudy):
+    """All that a saved model holds.
+
+    Attributes:
+        any_plan: None if each plan has networks of its own.
+        contrasts: How each pair of plans differs from patient to patient.
+    """
+
+    plans: Mapping[str, FittedPlan]
+    any_plan: AnyPlan | None
+    contrasts: list[Contrast]
+
+    @property
+    def answers_any_plan(self) -> bool:
+        """For patients."""
+        return self.any_plan is not None and next(iter(self.plans.values())).predictor.serves_all
+
     def for_patients(self, plan: Plan) -> PatientPlan:
         """A plan with the steps of a named one is judged as that one is."""
         for named in self.plans.values():
             if named.predictor.plan.stages == plan.stages:
                 return named
         predictor = next(iter(self.plans.values())).predictor
-        if self.any_plan is None or not predictor.serves_all:
+        if self.any_plan is None or not self.answers_any_plan:
             raise InputError(
                 "This model has networks for each of its plans, so it answers only for those, at their end. "
                 "Fit it again, with the default learner and settings, to ask about others."
@@ -142,10 +159,3 @@ class FittedModel:
         if begun and all(x.support.barred_later is None for x in begun):  # nor, then, in its first steps
             support = replace(support, barred_later=None)
         return PatientPlan(predictor.under(plan), support, self.any_plan.steps_needed)
-
-    def nuisances(self, design: Design, runtime: Runtime) -> Nuisances:
-        """Its own, together with the patients that they were fitted to."""
-        continuations = {name: plan.continuation for name, plan in self.plans.items()}
-        first_laws = [laws[0] for laws in next(iter(continuations.values()))]
-        shared = first_laws if self.request.settings.method.shared else []
-        return Nuisances(self.request.problem(design, runtime), self.propensities, continuations, shared)

@@ -1,24 +1,23 @@
-"""Fits everything that a study needs, with the same routine as the benchmarks."""
+"""Fits a study: regressions for its population, and then the benchmarks' networks for its patients."""
 
 import platform
-from functools import partial
+from dataclasses import replace
 from importlib.metadata import version
+from typing import Any
 
 from orthogen.diagnostics.atlas import fit_atlas
 from orthogen.diagnostics.audit import Audit
 from orthogen.diagnostics.short_histories import ShortHistories
-from orthogen.diagnostics.shortfall import fit_support
-from orthogen.inference.evidence import gather_evidence, has_followers, study_windows
-from orthogen.inference.fitted import AnyPlan, FittedModel, FittedPlan
-from orthogen.inference.horizons import HorizonSurvey
-from orthogen.inference.measures import measures_of
+from orthogen.inference.checks import Checker, can_fit
+from orthogen.inference.contrasts import stored_contrasts
+from orthogen.inference.evidence import cuts_by_measure, gather_evidence
+from orthogen.inference.fitted import AnyPlan, FittedModel, FittedPlan, FittedStudy, NamedPlan
 from orthogen.inference.request import Request
-from orthogen.inference.survey import Survey
+from orthogen.inference.survey import Survey, study_windows
 from orthogen.learning.method import Method
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.weights import LEARNERS
 from orthogen.plans.plan import Plan
-from orthogen.tables.design import Design
 from orthogen.tables.fingerprints import fingerprint
 from orthogen.tables.panel import Panel
 from orthogen.training.runtime import Runtime
@@ -29,7 +28,7 @@ REPORTED_PACKAGES = ("orthogen", "torch", "pytorch-lightning", "numpy", "pandas"
 def methods_to_fit(request: Request, nuisances: Nuisances, plan: Plan) -> list[Method]:
     """The model's own, and then those to compare with it."""
     others = [learner for learner in LEARNERS.values() if learner.name != request.method.name]
-    if not has_followers(nuisances, plan):
+    if not can_fit(nuisances, plan):
         others = [learner for learner in others if learner.uses_continuation]
     return [request.method, *others] if request.compare else [request.method]
 
@@ -43,45 +42,56 @@ def steps_needed_by_any(short_histories: ShortHistories, named: list[FittedPlan]
     return None if None in needs else max(filter(None, needs))
 
 
-def fit_study(request: Request, panel: Panel, design: Design, runtime: Runtime) -> FittedModel:
-    """`design` is the request's, of this panel."""
+def fit_study(request: Request, panel: Panel, survey: Survey) -> FittedStudy:
+    """The population's answers. The `survey` is of the request's design for this panel."""
+    design = survey.design
     thresholds = request.named_thresholds(design.encoding)
     decisions = request.decisions(design)
-    nuisances = Nuisances(request.problem(design, runtime))
-    windows = study_windows(design, nuisances)
-    short_histories = ShortHistories(design, panel.records)
-    atlas, following = fit_atlas(design, windows[0]) if request.settings.method.shared else (None, None)
-    plans = {}
-    compared = {}
-    for (name, plan), whole in zip(design.plans.items(), windows, strict=True):
-        compared[name] = predictors = [
-            method.predictor(nuisances, plan) for method in methods_to_fit(request, nuisances, plan)
-        ]
-        plans[name] = FittedPlan(
-            stages=request.plans[name],
-            predictor=predictors[0],
-            continuation=nuisances.continuation(plan),
-            support=fit_support(design, whole, following),
-            decision=decisions[name],
-            steps_needed=short_histories.steps_needed(predictors[0]),
-        )
-    encoding = design.encoding
-    supports = {name: plan.support for name, plan in plans.items()}
-    survey = Survey(windows, measures_of(encoding.outcomes, encoding.roles.events), supports)
-    any_plan = None
-    by_horizon = None
-    if atlas is not None and following is not None:
-        any_plan = AnyPlan(atlas, following, steps_needed_by_any(short_histories, list(plans.values())))
-        slots = dict(enumerate(decisions.values()))
-        by_horizon = HorizonSurvey.of(survey, slots, partial(any_plan.support, encoding))
-    return FittedModel(
+    audit = Audit.of(panel, design)
+    return FittedStudy(
         request=request,
         encoding=design.encoding,
-        propensities=nuisances.propensities,
-        plans=plans,
-        any_plan=any_plan,
+        plans={
+            name: NamedPlan(request.plans[name], survey.supports[name], x) for name, x in decisions.items()
+        },
         thresholds=thresholds,
-        evidence=gather_evidence(design, Audit.of(panel, design), survey, by_horizon, compared, thresholds),
+        evidence=gather_evidence(survey, audit, list(decisions.values()), thresholds, request.subgroups),
         fingerprint=fingerprint(design.cohort),
         versions={"python": platform.python_version()} | {name: version(name) for name in REPORTED_PACKAGES},
+    )
+
+
+def fit_model(study: FittedStudy, panel: Panel, survey: Survey, runtime: Runtime) -> FittedModel:
+    """Adds all that answers for single patients, and checks it."""
+    request = study.request
+    design = survey.design
+    nuisances = Nuisances(request.problem(design, runtime))
+    windows = study_windows(design, nuisances, survey.windows[0].chances)
+    short_histories = ShortHistories(design, panel.records)
+    predictors = {
+        name: [method.predictor(nuisances, plan) for method in methods_to_fit(request, nuisances, plan)]
+        for name, plan in design.plans.items()
+    }
+    plans = {
+        name: FittedPlan(
+            stages=plan.stages,
+            support=plan.support,
+            decision=plan.decision,
+            predictor=predictors[name][0],
+            steps_needed=short_histories.steps_needed(predictors[name][0]),
+        )
+        for name, plan in study.plans.items()
+    }
+    any_plan = None
+    if request.settings.method.shared:
+        needed = steps_needed_by_any(short_histories, list(plans.values()))
+        any_plan = AnyPlan(*fit_atlas(design, windows), needed)
+    checker = Checker(design, windows, request.method)
+    checked = {name: checker.checked(x, predictors[name]) for name, x in study.evidence.plans.items()}
+    named = cuts_by_measure(survey.measures, study.thresholds, grid=False)
+    parts: dict[str, Any] = vars(study) | {"plans": plans, "evidence": replace(study.evidence, plans=checked)}
+    return FittedModel(
+        **parts,
+        any_plan=any_plan,
+        contrasts=stored_contrasts(survey, named, [plan.decision for plan in plans.values()]),
     )

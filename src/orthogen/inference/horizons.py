@@ -1,15 +1,16 @@
 """Population averages after each of a plan's steps, from one decision."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from orthogen.diagnostics.shortfall import Shortfall
-from orthogen.diagnostics.support import MOST_UNSUPPORTED, Support
-from orthogen.inference.averages import POOLED, Group
+from orthogen.diagnostics.shortfall import Shortfall, fit_support
+from orthogen.diagnostics.support import MOST_UNSUPPORTED
+from orthogen.inference.groups import POOLED, Group
 from orthogen.inference.survey import Cuts, Survey, Tally
 from orthogen.plans.plan import Plan
 
@@ -45,35 +46,33 @@ class Horizons:
 
 @dataclass(frozen=True)
 class HorizonSurvey(Survey):
-    """Its windows are of the beginnings of some plans in the `whole` survey.
+    """Its plans are the beginnings of some in the `whole` survey.
 
     Attributes:
         owners: As in `Horizons`, like `slots`.
-        support_of: Judges a plan that was not named.
     """
 
     whole: Survey
     owners: list[int]
     slots: Mapping[int, int]
-    support_of: Callable[[Plan], Support]
 
     @classmethod
-    def of(
-        cls, whole: Survey, slots: Mapping[int, int], support_of: Callable[[Plan], Support]
-    ) -> "HorizonSurvey":
+    def beginning(cls, whole: Survey, slots: Mapping[int, int]) -> "HorizonSurvey":
         """`slots` has a decision for each plan that is wanted."""
-        windows = []
+        targetings = []
         owners = []
         for owner, slot in slots.items():
-            plan = whole.windows[owner].plan
+            windows = whole.windows[owner]
+            plan = windows.plan
             starts = whole.everyone.pooled[:, owner].nonzero()[:, 0].tolist() if slot == POOLED else [slot]
             for horizon in range(1, plan.tau + 1):
                 if whole.cohort.origin_steps(horizon)[starts].all():
-                    windows.append(
-                        whole.windows[owner].under(Plan(plan.name, plan.stages[:horizon], tuple(starts)))
-                    )
+                    first = windows.under(Plan(plan.name, plan.stages[:horizon], tuple(starts)))
+                    targetings.append(replace(whole.targetings[owner], windows=first))
                     owners.append(owner)
-        return cls(windows, whole.measures, whole.supports, whole, owners, slots, support_of)
+        common: dict[str, Any] = {part.name: getattr(whole, part.name) for part in fields(Survey)}
+        common["targetings"] = targetings
+        return cls(**common, whole=whole, owners=owners, slots=slots)
 
     @cached_property
     def lacking(self) -> list[Tensor]:
@@ -82,8 +81,15 @@ class HorizonSurvey(Survey):
         for windows, owner in zip(self.windows, self.owners, strict=True):
             lacking = self.whole.lacking[owner] * windows.origins
             is_whole = windows.plan.tau == self.whole.windows[owner].plan.tau
-            if not is_whole and lacking.sum() > MOST_UNSUPPORTED * windows.origins.sum():
-                lacking = Shortfall.of(windows, self.support_of(windows.plan)).lacking
+            if (
+                not is_whole
+                and lacking[self.members].sum() > MOST_UNSUPPORTED * windows.origins[self.members].sum()
+            ):
+                barriers = [
+                    x for x in self.supports[windows.plan.name].barriers if x.stage < windows.plan.tau
+                ]
+                support = fit_support(windows, self.regressor, barriers)
+                lacking = Shortfall.of(windows, support).lacking(windows, self.members)
             found.append(lacking)
         return found
 
@@ -95,7 +101,9 @@ class HorizonSurvey(Survey):
         """`narrowed` has groups of the whole survey. Those that leave nobody out here are passed over."""
         groups = [self._within(self.whole.everyone), *map(self._within, narrowed)]
         groups[1:] = [
-            g for g in groups[1:] if any((self.windows[k].origins & ~g.members).any() for k in g.plans)
+            g
+            for g in groups[1:]
+            if any((self.windows[k].origins & self.members & ~g.members).any() for k in g.plans)
         ]
         everyone, *supported = self.tallies(cuts, groups, private)
         return Horizons(

@@ -1,19 +1,18 @@
 """The quantities that population answers average, and each origin's influence on them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from orthogen.data.marks import Marked
-from orthogen.learning.windows import Windows
+from orthogen.inference.targeting import UNCOUNTED, Chain, Targeting
 from orthogen.tables.outcomes import Outcome
 
-DRAWS = 8
-DRAWS_OF_SEVERAL = 16  # later outcomes' draws are less evenly spread
+LEAST_SURVIVAL = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,68 +49,66 @@ def measures_of(outcomes: Sequence[Outcome], events: Sequence[str] = ()) -> list
 
 
 class Influence(NamedTuple):
-    """An average is the sum of `values` over that of `counts`.
+    """An average is the sum of `values` over that of `counts`. Both are 0 at an origin that is not counted.
 
     Attributes:
-        values: Of the mean and of each 1{y < cut}, (rows, statistics).
-        counts: 1 at each origin; or, among survivors, its influence on their share, (rows,).
+        values: (origins, statistics).
+        counts: 1; or, among survivors, the origin's influence on their share, (origins,).
     """
 
     values: Tensor
     counts: Tensor
 
 
-def influence_values(
-    windows: Windows, measures: Sequence[Measure], cuts: Mapping[int, Sequence[float]], seed: int
-) -> dict[int, Influence]:
-    """Eq. 71's weights applied to the measures that have `cuts`, all from the same draws."""
-    cohort = windows.cohort
-    terms = windows.doubly_robust_terms()
-    count = DRAWS_OF_SEVERAL if cohort.outcomes > 1 else DRAWS
-    draws = windows.outcomes(terms, count, torch.Generator().manual_seed(seed), "even")
-    marked = Marked.of(draws[:, 0].double(), cohort.events) if cohort.events else None
-    observed = (terms.column == windows.plan.tau) | cohort.ended[
-        cohort.reached(terms.row.numpy(), terms.column.numpy())
-    ]
+@dataclass(frozen=True)
+class Statistics:
+    """Some of a measure's under one plan: the chance of lying below each of the `cuts`, or else its mean.
 
-    def by_origin(statistics: Tensor) -> Tensor:
-        values = statistics.new_zeros(cohort.rows, statistics.shape[1])
-        return values.index_add_(0, terms.row, terms.weight[:, None] * statistics)
+    Attributes:
+        reach: How far from 0 a standardised outcome counts in a mean.
+    """
 
-    def influence(measure: Measure, points: Tensor) -> Influence:
-        origins = windows.origins.double()
+    targeting: Targeting
+    measure: Measure
+    cuts: tuple[float, ...] = ()
+    reach: float = math.inf
+
+    def influence(self, slot: Tensor) -> Influence:
+        """`slot` is as for `Targeting.influence`."""
+        targeting = self.targeting
+        measure = self.measure
         if measure.column is None:
-            assert marked is not None
-            return Influence(by_origin(marked.final[:, measure.events].sum(1, keepdim=True)), origins)
-        y = torch.as_tensor(measure.outcome.standardised_draws(draws[..., measure.column].numpy()))
-        y[observed] = recorded(windows, measure.column)[terms.row[observed], None]
-        statistics = mean_and_shares_below(y, points)
-        if marked is None:
-            return Influence(by_origin(statistics), origins)
-        statistics *= marked.described
+            risks = targeting.influence(targeting.risks, slot)[:, [kind - 1 for kind in measure.events]]
+            return Influence(risks.sum(1, keepdim=True), (slot != UNCOUNTED).double())
+        slot = slot.masked_fill(~targeting.measured, UNCOUNTED)
+        counts = (slot != UNCOUNTED).double()
+        if not counts.any() or not (measure.is_plain or self.cuts):  # a composite has no mean
+            return Influence(counts.new_zeros(len(counts), len(self.cuts) or 1), counts)
+        values = targeting.influence(self._chain, slot)
+        if not targeting.cohort.events:
+            return Influence(values, counts)
+        risks = targeting.influence(targeting.risks, slot)
         if measure.event_at is None:
-            return Influence(by_origin(statistics), by_origin(marked.described)[:, 0])
-        lowest = marked.final[:, 1:2] if measure.event_at < 0 else marked.final[:, 2:]
-        statistics += lowest.sum(1, keepdim=True)
-        statistics[:, 0] = 0.0  # a composite has no mean
-        return Influence(by_origin(statistics), origins)
+            return Influence(values, counts - risks.sum(1))
+        lowest = risks[:, :1] if measure.event_at < 0 else risks[:, 1:]
+        return Influence(values + lowest.sum(1, keepdim=True), counts)
 
-    return {
-        j: influence(measures[j], torch.tensor(points, dtype=torch.float64)) for j, points in cuts.items()
-    }
+    def pseudo_outcomes(self, counted: Tensor) -> Tensor:
+        """For each `counted` origin, a noisy value whose mean given the history is the first statistic's."""
+        targeting = self.targeting
+        values, counts = self.influence(torch.where(counted, 0, UNCOUNTED))
+        if not (self.measure.is_plain and targeting.cohort.events):
+            return values[:, 0]
+        first = targeting.stages[0]
+        later = (1 - first.later_risks.sum(1)).clamp(min=LEAST_SURVIVAL)
+        expected = self._chain.onward[0][:, 0] / later
+        survival = (later * (1 - first.hazards.sum(1))).clamp(min=LEAST_SURVIVAL)
+        return expected + (values[:, 0] - expected * counts) / survival
 
-
-def mean_and_shares_below(y: Tensor, cuts: Tensor) -> Tensor:
-    """From (terms, draws) to (terms, 1 + cuts)."""
-    order = cuts.argsort()
-    counts = y.new_zeros(len(y), len(cuts) + 1)
-    counts.scatter_add_(1, torch.bucketize(y.contiguous(), cuts[order], right=True), torch.ones_like(y))
-    below = counts.cumsum(1)[:, order.argsort()] / y.shape[1]
-    return torch.cat([y.mean(1, keepdim=True), below], 1)
-
-
-def recorded(windows: Windows, j: int) -> Tensor:
-    """The standardised outcome at the end of each row's window, exactly as it was written."""
-    cohort = windows.cohort
-    values = cohort.labels if cohort.recorded is None else cohort.recorded
-    return values[windows.last_rows, j].double()
+    @cached_property
+    def _chain(self) -> Chain:
+        column = self.measure.column
+        assert column is not None
+        return (
+            self.targeting.below(column, self.cuts) if self.cuts else self.targeting.mean(column, self.reach)
+        )

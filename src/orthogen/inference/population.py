@@ -1,6 +1,5 @@
 """Answers population questions from a model's stored averages, or from its panel when they fall short."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from orthogen.errors import InputError
-from orthogen.inference.averages import POOLED, Averages
-from orthogen.inference.estimate import Estimate, Z, contrast
-from orthogen.inference.fitted import FittedModel
+from orthogen.inference.estimate import Estimate
+from orthogen.inference.evidence import Tallies
+from orthogen.inference.fitted import FittedStudy
+from orthogen.inference.groups import POOLED, Group
 from orthogen.inference.horizons import Horizons, HorizonSurvey
 from orthogen.inference.questions import Asked, At, Statistic
+from orthogen.inference.reading import Found, Reading, of_same_plans, read
 from orthogen.inference.standing import Cell, Standing
 from orthogen.inference.survey import Survey
 from orthogen.plans.rules import same_steps
 from orthogen.tables.starts import listed_times, require_start
-from orthogen.training.devices import torch_threads
 
 NEEDS_PANEL = "Pass the training data as panel=, or the study file as --study."
 NOT_STORED = f"A saved model does not keep this answer, which could reveal a few patients. {NEEDS_PANEL}"
@@ -39,13 +39,6 @@ DESCRIBED = (
 )
 
 
-class Found(NamedTuple):
-    """Averages that hold a statistic, and its place in them."""
-
-    averages: Averages
-    place: int
-
-
 class Course(NamedTuple):
     """Some plans' numbers after each of their steps at which the study records the outcome."""
 
@@ -60,18 +53,20 @@ class Population:
     """A model's population answers.
 
     Attributes:
+        tallies: Those that it has for all its patients, or for a subgroup.
         among: Whether they are about everyone, or about supported patients.
         survey: Gives the training patients, where they are at hand.
     """
 
-    model: FittedModel
+    model: FittedStudy
+    tallies: Tallies
     among: str
     survey: Callable[[], Survey] | None
 
     def estimate(self, asked: Asked, horizon: int | None = None) -> Estimate:
-        """One plan's average, or the first plan's minus the second's."""
+        """One plan's average, or the first plan's against the second's."""
         statistic = Statistic.of(self.model, asked)
-        standing = self._standing(asked.plans, asked.at)
+        standing = self.standing(asked.plans, asked.at)
         tau = self.model.plans[asked.plans[0]].tau
         horizon = self.horizon_of(asked, horizon)
         if horizon < tau:
@@ -79,12 +74,20 @@ class Population:
             if horizon not in course.cells:
                 raise self._unrecorded(statistic, standing.slot + horizon)
             return self.point(asked, course, horizon)
-        if not statistic.is_recorded(self.model.encoding, standing.slot, tau):
-            raise self._unrecorded(statistic, standing.slot + tau)
+        self.require_recorded(statistic, standing.slot, tau)
         cell = replace(standing.cell, of_survivors=statistic.measure.is_plain)
         return self._answer(
             asked, statistic, standing, cell, tau, partial(self._averages, standing, statistic)
         )
+
+    def require_recorded(self, statistic: Statistic, slot: int, horizon: int) -> None:
+        if not statistic.is_recorded(self.model.encoding, slot, horizon):
+            raise self._unrecorded(statistic, slot + horizon)
+
+    def patients(self, needed_for: str) -> Survey:
+        if self.survey is None:
+            raise InputError(f"A saved model {needed_for}. {NEEDS_PANEL}")
+        return self.survey()
 
     def horizon_of(self, asked: Asked, horizon: int | None) -> int:
         """By default the plans' end, which it may not pass."""
@@ -95,29 +98,24 @@ class Population:
 
     def cdf(self, asked: Asked) -> pd.DataFrame:
         j = self.model.encoding.choose(asked.outcome)
-        standing = self._standing(asked.plans, asked.at)
+        standing = self.standing(asked.plans, asked.at)
         y = self.model.encoding.answers[j]
         grid = [1.0] if y.kind == "binary" else y.grid
-        points = [self.estimate(asked._replace(threshold=(threshold, False))) for threshold in grid]
-        value, se = np.array([[point.estimate, point.se] for point in points]).T
-        margin = standing.tally.averages[j].critical[standing.slot, standing.columns[asked.plans[0]]] * se
+        critical = standing.tally.averages[j].critical[standing.slot, standing.columns[asked.plans[0]]]
+        banded = asked._replace(critical=float(critical))
+        points = [self.estimate(banded._replace(threshold=(threshold, False))) for threshold in grid]
         # Sorting makes a curve monotone and never takes it further from a true CDF.
-        curves = np.sort([value, value - margin, value + margin], axis=1).clip(0, 1)
+        curves = np.sort([[point.estimate, point.lower, point.upper] for point in points], axis=0).T
         table = pd.DataFrame(curves.T, pd.Index(grid, name=f"{y.name} below"), ["estimate", "lower", "upper"])
         table.attrs = {key: getattr(points[0], key) for key in DESCRIBED}
         basis = points[0].basis if table["estimate"].notna().any() else "withheld: see .attrs['reason']"
         return table.rename_axis(columns=basis)  # so that it is printed
 
     def course(self, asked: Asked, statistic: Statistic) -> Course:
-        standing = self._standing(asked.plans, asked.at)
-        stored = self.model.evidence.horizons
-        if stored is None:
-            raise InputError(
-                "This model has networks for each of its plans, so it answers only at their end. "
-                "Fit it again with the default settings."
-            )
+        standing = self.standing(asked.plans, asked.at)
+        stored = self.tallies.horizons
         course = None
-        if all(stored.slots[p] == standing.slot for p in standing.places):
+        if stored is not None and all(stored.slots[p] == standing.slot for p in standing.places):
             course = self._course_in(stored, standing, statistic)
         if course is not None and (self.survey is None or is_whole(course)):
             return course
@@ -126,7 +124,7 @@ class Population:
                 "A saved model keeps curves only from its default decision, and at the thresholds named when "
                 f"it was fitted. {NEEDS_PANEL}"
             )
-        course = self._course_in(self._horizons(self.survey, standing, statistic), standing, statistic)
+        course = self._course_in(self._horizons(self.survey(), standing, statistic), standing, statistic)
         assert course is not None
         return course
 
@@ -164,29 +162,20 @@ class Population:
             if found is None:
                 doubts.append(NOT_STORED)
 
-        def read(signs: np.ndarray) -> tuple[float, float]:
-            if found is None:
-                return math.nan, math.nan
-            value, se = contrast(
-                found.averages, cell.followers, cell.slot, found.place, signs, statistic.jump
-            )
-            return statistic.offset * signs.sum() + statistic.factor * value, abs(statistic.factor) * se
-
-        value, se = read(signs)
-        is_difference = found is not None and signs.min() < 0
-        sides = np.array([read(1.0 * (signs == sign))[0] for sign in (1, -1) if is_difference])
-        low, high = (1 - len(asked.plans), 1) if statistic.is_risk else (-math.inf, math.inf)
-        # The interval goes around the clipped estimate, or one that lay out of range would be a point.
-        value = float(np.clip(value, low, high)) + 0.0
-        lower, upper = np.clip([value - Z * se, value + Z * se], low, high).tolist()
+        reading = Reading()
+        if found is not None:
+            reading = read(found, cell, asked, statistic) if signs.any() else of_same_plans(asked)
+        if reading.reason:
+            doubts.append(reading.reason)
+        numbers = reading.numbers
         encoding = self.model.encoding
         decision_time, outcome_time = statistic.times(encoding, standing.slot, horizon)
         return Estimate(
-            question=statistic.question(encoding, asked.plans, standing.slot, horizon),
-            estimate=value,
-            lower=lower,
-            upper=upper,
-            se=se,
+            question=statistic.question(encoding, asked, standing.slot, horizon),
+            estimate=numbers.value + 0.0,
+            lower=numbers.lower,
+            upper=numbers.upper,
+            se=numbers.se,
             decision_time=decision_time,
             outcome_time=outcome_time,
             patients=standing.patients,
@@ -194,25 +183,26 @@ class Population:
             followers=int(cell.least(cell.followers.followers)),
             effective=cell.least(cell.followers.effective),
             basis=cell.basis,
-            averages=tuple((sides.clip(0, 1) if statistic.is_risk else sides).tolist()),
+            averages=reading.averages,
             reason=" ".join(doubts),
             note=statistic.note(self.model, asked.plans),
+            scale=asked.scale,
         )
 
-    def _standing(self, plans: list[str], at: At) -> Standing:
+    def standing(self, plans: list[str], at: At) -> Standing:
         fitted = [self.model.plans[name] for name in plans]
         if fitted[0].tau != fitted[-1].tau:
             raise InputError(
                 f"Plans '{plans[0]}' and '{plans[1]}' differ in length, so they end at different times."
             )
         if isinstance(at, str) and at == "all":
-            return Standing.of(self.model.evidence, plans, POOLED, self.among)
+            return Standing.of(self.tallies, plans, POOLED, self.among)
         encoding = self.model.encoding
         step = fitted[0].decision if at is None else encoding.timing.step_of(at)
         for name, plan in zip(plans, fitted, strict=True):
             starts = np.flatnonzero(plan.support.counts[0].any(1)).tolist()
             require_start(encoding, name, plan.tau, step, starts)
-        return Standing.of(self.model.evidence, plans, step, self.among)
+        return Standing.of(self.tallies, plans, step, self.among)
 
     def _averages(self, standing: Standing, statistic: Statistic, signs: np.ndarray) -> Found | None:
         stored = standing.tally.averages[statistic.place]
@@ -229,23 +219,18 @@ class Population:
                 + NEEDS_PANEL
             )
         cuts = [] if statistic.cut is None else [statistic.cut]
-        with torch_threads(1):
-            survey = self.survey()
-            group = survey.supported(standing.tally.plans) if standing.restricted else survey.everyone
-            return Found(survey.averages({statistic.place: cuts}, [group])[0][statistic.place], len(cuts))
+        survey = self.survey()
+        averages = survey.averages({statistic.place: cuts}, [group_of(survey, standing)])
+        return Found(averages[0][statistic.place], len(cuts))
 
-    def _horizons(self, patients: Callable[[], Survey], standing: Standing, statistic: Statistic) -> Horizons:
+    def _horizons(self, survey: Survey, standing: Standing, statistic: Statistic) -> Horizons:
         """Of just these plans, from the training patients."""
-        assert self.model.any_plan is not None
         cuts: dict[int, list[float]] = {j: [] for j in range(len(self.model.measures))}
         if statistic.cut is not None:
             cuts[statistic.place] = [statistic.cut]
-        with torch_threads(1):
-            survey = patients()
-            support_of = partial(self.model.any_plan.support, self.model.encoding)
-            by_horizon = HorizonSurvey.of(survey, dict.fromkeys(standing.places, standing.slot), support_of)
-            narrowed = [survey.supported(standing.tally.plans)] if standing.restricted else []
-            return by_horizon.horizons(cuts, narrowed, private=False)
+        by_horizon = HorizonSurvey.beginning(survey, dict.fromkeys(standing.places, standing.slot))
+        narrowed = [survey.supported(standing.tally.plans)] if standing.restricted else []
+        return by_horizon.horizons(cuts, narrowed, private=False)
 
     def _course_in(self, horizons: Horizons, standing: Standing, statistic: Statistic) -> Course | None:
         """None if they lack its threshold."""
@@ -276,6 +261,10 @@ class Population:
             f"The study does not record '{name}' at {encoding.roles.time} {encoding.time_of(name, step)}, "
             f"only at {times}. Choose a horizon or a decision that ends then."
         )
+
+
+def group_of(survey: Survey, standing: Standing) -> Group:
+    return survey.supported(standing.tally.plans) if standing.restricted else survey.everyone
 
 
 def is_whole(course: Course) -> bool:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orthogen.errors import InputError
-from orthogen.inference.averages import POOLED
-from orthogen.inference.fitted import FittedModel
+from orthogen.inference.estimate import DIFFERENCE, JOINS
+from orthogen.inference.fitted import FittedStudy
+from orthogen.inference.groups import POOLED
+from orthogen.inference.intervals import Z
 from orthogen.inference.measures import Measure
 from orthogen.tables.encoding import Encoding
 
@@ -18,7 +20,7 @@ SURVIVORS_DIFFER = "Each plan has its own survivors, so this is not a difference
 
 
 class Asked(NamedTuple):
-    """See `Estimator.average`."""
+    """See `Estimator.average`. The interval reaches to the `critical` quantile of the normal distribution."""
 
     plans: list[str]
     at: At = None
@@ -26,6 +28,8 @@ class Asked(NamedTuple):
     outcome: str | None = None
     force: bool = False
     or_event: bool = False
+    scale: str = DIFFERENCE
+    critical: float = Z
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Statistic:
         place: Of the `measure`, among the model's.
         subject: In words.
         cut: The standardised value to lie below; None for the mean.
-        jump: See `contrast`.
+        jump: How far one patient's standardised value could lie from one that all followers happen to share.
+            It keeps an event that none of them had from looking impossible.
     """
 
     measure: Measure
@@ -49,7 +54,7 @@ class Statistic:
     jump: float = 1.0
 
     @classmethod
-    def of(cls, model: FittedModel, asked: Asked) -> "Statistic":
+    def of(cls, model: FittedStudy, asked: Asked) -> "Statistic":
         measures = model.measures
         is_implied = (
             asked.outcome is None and asked.threshold is not None and len(model.encoding.outcomes) == 1
@@ -77,13 +82,22 @@ class Statistic:
         return cls(measures[place], place, subject, cut, float(above), -1.0 if above else 1.0)
 
     @classmethod
-    def of_any_event(cls, model: FittedModel) -> "Statistic":
+    def of_any_event(cls, model: FittedStudy) -> "Statistic":
         kinds = len(model.encoding.roles.events)
         if not kinds:
             raise InputError("This needs a study with an event. Name its column as Panel(event=).")
         place = [len(measure.events) for measure in model.measures].index(kinds)
         measure = model.measures[place]
         return cls(measure, place, f"Risk of {measure.outcome.name}")
+
+    @property
+    def cuts(self) -> tuple[float, ...]:
+        return () if self.cut is None else (self.cut,)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of one plan's answer."""
+        return (0.0, 1.0) if self.is_risk else (self.measure.outcome.lowest, self.measure.outcome.highest)
 
     def is_recorded(self, encoding: Encoding, slot: int, horizon: int) -> bool:
         return self.measure.column is None or slot == POOLED or encoding.records_outcomes(slot + horizon)
@@ -95,9 +109,9 @@ class Statistic:
         name = encoding.roles.event if self.measure.column is None else self.measure.outcome.name
         return encoding.timing.decision_time(slot), encoding.time_of(name or "", slot + horizon)
 
-    def question(self, encoding: Encoding, plans: list[str], slot: int, horizon: int) -> str:
+    def question(self, encoding: Encoding, asked: Asked, slot: int, horizon: int) -> str:
         roles = encoding.roles
-        under = " minus ".join(f"'{plan}'" for plan in plans)
+        under = JOINS[asked.scale].join(f"'{plan}'" for plan in asked.plans)
         among = " among those still at risk" if roles.events and self.measure.is_plain else ""
         start, end = self.times(encoding, slot, horizon)
         steps = f"{horizon} step{'s' * (horizon > 1)}"
@@ -108,7 +122,7 @@ class Statistic:
         when = f"{'by' if self.measure.column is None else 'at'} {roles.time} {end}"
         return f"{self.subject} {when}{among} under {under} from {roles.time} {start}"
 
-    def note(self, model: FittedModel, plans: list[str]) -> str:
+    def note(self, model: FittedStudy, plans: list[str]) -> str:
         if len(plans) > 1 and model.encoding.roles.events and self.measure.is_plain:
             return f"{SURVIVORS_DIFFER} {model.note}".rstrip()
         return model.note
@@ -119,3 +133,9 @@ def require_composite(encoding: Encoding, column: int | None, threshold: Thresho
         raise InputError("or_event needs a study with an event. Name its column as Panel(event=).")
     if column is None or threshold is None:
         raise InputError("or_event joins the event to a measured outcome's threshold. Give below= or above=.")
+
+
+def choose_scale(scale: object) -> str:
+    if not isinstance(scale, str) or scale not in JOINS:
+        raise InputError(f'scale must be "difference" or "ratio", not {scale!r}.')
+    return scale

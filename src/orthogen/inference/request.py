@@ -9,7 +9,6 @@ import numpy as np
 
 from orthogen.data.limits import MAX_PLAN_STEPS
 from orthogen.errors import InputError, Problems
-from orthogen.inference.standing import EVERYONE
 from orthogen.learning.method import Method
 from orthogen.learning.problem import Problem
 from orthogen.learning.settings import Settings
@@ -20,8 +19,11 @@ from orthogen.tables.encoding import Encoding
 from orthogen.tables.outcomes import choose_outcome, choose_threshold
 from orthogen.tables.panel import Panel
 from orthogen.tables.starts import first_decision, require_followers, require_start
+from orthogen.tables.subgroups import subgroups_of
 from orthogen.training.runtime import Runtime
 
+EVERYONE = "everyone"
+SUPPORTED = "supported"
 Thresholds = float | Sequence[float] | Mapping[str, float | Sequence[float]]
 
 
@@ -29,6 +31,12 @@ def whole_number(name: str, value: object, least: int) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def choose_among(among: object) -> str:
+    if among not in (EVERYONE, SUPPORTED):
+        raise InputError(f'among must be "{EVERYONE}" or "{SUPPORTED}", not {among!r}.')
+    return str(among)
 
 
 def some_horizon(horizon: object) -> int | None:
@@ -58,6 +66,7 @@ class Request:
     compare: bool = True
     among: str = EVERYONE
     horizon: int | None = None
+    subgroups: Sequence[str] = ()
 
     def design(self, panel: Panel) -> Design:
         """Checks the request against the data."""
@@ -70,6 +79,9 @@ class Request:
         with problems.noted():
             self.method.require_suited(design.cohort.shape, self.settings)
         cohort = design.cohort
+        for by in self.subgroups:
+            with problems.noted():
+                subgroups_of(by, design)
         if self.horizon and not cohort.origins(self.horizon).any():
             problems.messages.append(
                 f"horizon is {self.horizon}, and the study's last outcome comes "

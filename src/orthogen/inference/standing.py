@@ -1,25 +1,17 @@
 """Whom a population answer is about, what it rests on, and whether that is enough."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
-from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.diagnostics.support import MOST_UNSUPPORTED
-from orthogen.errors import InputError
-from orthogen.inference.averages import Followers
-from orthogen.inference.evidence import Evidence
+from orthogen.inference.evidence import Tallies
+from orthogen.inference.groups import Followers
+from orthogen.inference.intervals import LEAST_CLUSTERS, LEAST_EFFECTIVE
+from orthogen.inference.request import SUPPORTED
 from orthogen.inference.survey import Tally
-
-EVERYONE = "everyone"
-SUPPORTED = "supported"
-
-
-def choose_among(among: object) -> str:
-    if among not in (EVERYONE, SUPPORTED):
-        raise InputError(f'among must be "{EVERYONE}" or "{SUPPORTED}", not {among!r}.')
-    return str(among)
 
 
 @dataclass(frozen=True)
@@ -44,12 +36,25 @@ class Cell:
         """Over the plans, of an array of `Followers`."""
         return float(counts[self.slot, list(self.columns.values())].min())
 
+    def clusters(self, column: int) -> float:
+        """The effective number that one plan's followers come from; infinite if patients are independent."""
+        clusters = self.followers.clusters
+        return math.inf if clusters is None else float(clusters[self.slot, column])
+
+    def freedom(self, column: int) -> float:
+        """The degrees of it that one plan's standard error has, or NaN if too few follow it."""
+        effective = float(self.followers.effective[self.slot, column])
+        has_enough = effective >= LEAST_EFFECTIVE and self.clusters(column) >= LEAST_CLUSTERS
+        return min(effective, self.clusters(column)) - 1 if has_enough else math.nan
+
     @property
     def basis(self) -> str:
         followers = self.followers
+        clusters = followers.clusters
         return "; ".join(
             f"'{name}' has {followers.followers[self.slot, p]:.0f} {self.noun}, "
             f"effective size {followers.effective[self.slot, p]:.0f}"
+            + ("" if clusters is None else f", in effect from {clusters[self.slot, p]:.0f} clusters")
             for name, p in self.columns.items()
         )
 
@@ -67,25 +72,25 @@ class Standing:
         columns: Each plan's place in it.
     """
 
-    evidence: Evidence
+    tallies: Tallies
     tally: Tally
     slot: int
     columns: dict[str, int]
 
     @classmethod
-    def of(cls, evidence: Evidence, plans: list[str], slot: int, among: str) -> "Standing":
-        places = {name: list(evidence.plans).index(name) for name in plans}
-        tally = evidence.everyone
+    def of(cls, tallies: Tallies, plans: list[str], slot: int, among: str) -> "Standing":
+        places = {name: list(tallies.unsupported).index(name) for name in plans}
+        tally = tallies.everyone
         if (
             among == SUPPORTED
             and (tally.followers.unsupported[slot, list(places.values())] > MOST_UNSUPPORTED).any()
         ):
-            tally = next((t for t in evidence.supported if set(t.plans) == set(places.values())), tally)
-        return cls(evidence, tally, slot, {name: tally.plans.index(p) for name, p in places.items()})
+            tally = next((t for t in tallies.supported if set(t.plans) == set(places.values())), tally)
+        return cls(tallies, tally, slot, {name: tally.plans.index(p) for name, p in places.items()})
 
     @property
     def restricted(self) -> bool:
-        return self.tally is not self.evidence.everyone
+        return self.tally is not self.tallies.everyone
 
     @property
     def cell(self) -> Cell:
@@ -99,8 +104,8 @@ class Standing:
     @property
     def population(self) -> str:
         if not self.restricted:
-            return f"all {self.patients} patients"
-        everyone = self.evidence.everyone.followers
+            return f"all {self.patients} patients{self.tallies.described}"
+        everyone = self.tallies.everyone.followers
         lacking = [
             name
             for name, p in zip(self.columns, self.places, strict=True)
@@ -108,7 +113,8 @@ class Standing:
         ]
         left_out = "; ".join(f"under '{name}', {self._kinds(name)}" for name in lacking)
         total = everyone.patients[self.slot, self.places[0]]
-        return f"the {self.patients} supported patients of {total:.0f} (left out: {left_out})"
+        whole = f"{total:.0f}{self.tallies.described}"
+        return f"the {self.patients} supported patients of {whole} (left out: {left_out})"
 
     def doubts(self, cell: Cell) -> list[str]:
         """Why the data cannot support the answer in this cell; none if they can."""
@@ -117,10 +123,14 @@ class Standing:
         for name, p in cell.columns.items():
             effective = followers.effective[cell.slot, p]
             unsupported = followers.unsupported[cell.slot, p]
-            if effective < LEAST_EFFECTIVE_PATIENTS:
+            if effective < LEAST_EFFECTIVE:
                 found.append(
                     f"Plan '{name}' has {followers.followers[cell.slot, p]:.0f} {cell.noun} and an effective "
-                    f"sample size of {effective:.1f}; {LEAST_EFFECTIVE_PATIENTS} are needed."
+                    f"sample size of {effective:.1f}; {LEAST_EFFECTIVE} are needed."
+                )
+            elif math.isnan(cell.freedom(p)):
+                found.append(
+                    f"The followers of plan '{name}' are in effect from under {LEAST_CLUSTERS} clusters."
                 )
             if unsupported > MOST_UNSUPPORTED and followers.followers[cell.slot, p] > 0:
                 found.append(
@@ -135,7 +145,7 @@ class Standing:
         return [self.tally.plans[p] for p in self.columns.values()]
 
     def _kinds(self, plan: str) -> str:
-        counts = {text: by_slot[self.slot] for text, by_slot in self.evidence.plans[plan].unsupported.items()}
+        counts = {text: by_slot[self.slot] for text, by_slot in self.tallies.unsupported[plan].items()}
         kinds = [
             f"{text} ({count:.0f} patients)" if count >= MIN_DISCLOSED else f"{text} (a few)"
             for text, count in sorted(counts.items(), key=lambda kind: -kind[1])
@@ -144,10 +154,10 @@ class Standing:
         return ", and ".join(kinds) or "those whom `predict` withholds"
 
     def _way_out(self, plan: str) -> str:
-        if not self.evidence.plans[plan].unsupported:
+        if not self.tallies.unsupported[plan]:
             return "This model is of an older format; fit it again to ask about the others."
-        narrower = Standing.of(self.evidence, list(self.columns), self.slot, SUPPORTED)
-        enough = narrower.cell.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE_PATIENTS
+        narrower = Standing.of(self.tallies, list(self.columns), self.slot, SUPPORTED)
+        enough = narrower.cell.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE
         if narrower.restricted and not self.restricted and enough:
             return (
                 f'Ask about the {narrower.patients} others with among="supported", '

@@ -12,11 +12,23 @@ from torch import Tensor
 from orthogen.data.cohort import Cohort
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
-from orthogen.diagnostics.shortfall import Shortfall
+from orthogen.diagnostics.barriers import find_barriers
+from orthogen.diagnostics.shortfall import Shortfall, fit_support
 from orthogen.diagnostics.support import Support
-from orthogen.inference.averages import POOLED, Averages, Followers, Group, population_averages
-from orthogen.inference.measures import Measure, recorded
+from orthogen.inference.averages import Averages, population_averages
+from orthogen.inference.groups import POOLED, Followers, Group
+from orthogen.inference.measures import Measure, measures_of
+from orthogen.inference.request import Request
+from orthogen.inference.targeting import Targeting
+from orthogen.learning.expectations import Expectations
+from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.regressed_chances import regressed_chances
 from orthogen.learning.windows import Windows
+from orthogen.plans.plan import Plan
+from orthogen.plans.ratios import Chances
+from orthogen.regression.crossfit import Regressor
+from orthogen.tables.design import TRAIN, Design
+from orthogen.training.runtime import Runtime
 from orthogen.training.seeds import derive_seed
 
 DOMINANT = 0.9  # of a mean's variance
@@ -44,58 +56,105 @@ class Tally:
 
 @dataclass(frozen=True)
 class Survey:
-    """The training patients under every plan. It holds their rows, so it is never saved."""
+    """The training patients under every plan. It holds their rows, so it is never saved.
 
-    windows: list[Windows]
+    Attributes:
+        members: A mask of the rows that it is about, if they are a subgroup.
+        guarded: Other sets of rows, which its averages must not give away together with other saved ones.
+    """
+
+    design: Design
+    targetings: list[Targeting]
     measures: Sequence[Measure]
     supports: Mapping[str, Support]
+    shortfalls: list[Shortfall]
+    members: Tensor
+    guarded: Sequence[Tensor]
+
+    @classmethod
+    def of(cls, design: Design, request: Request, supports: Mapping[str, Support] | None = None) -> "Survey":
+        """Fits the regressions of treatment and loss, and the `supports` unless a model has them."""
+        encoding = design.encoding
+        regressor = Regressor(design.cohort, derive_seed(request.seed, "regressions"))
+        chances = regressed_chances(regressor)
+        expectations = Expectations(regressor, chances, [y.reach for y in encoding.outcomes])
+        any_plan = study_windows(design, Nuisances(request.problem(design, Runtime())), chances)
+        windows = [any_plan.under(plan) for plan in design.plans.values()]
+        supports = supports or {
+            w.plan.name: fit_support(w, regressor, find_barriers(w.plan, design.cohort, encoding))
+            for w in windows
+        }
+        return cls(
+            design=design,
+            targetings=[Targeting(w, expectations) for w in windows],
+            measures=measures_of(encoding.outcomes, encoding.roles.events),
+            supports=supports,
+            shortfalls=[Shortfall.of(w, supports[w.plan.name]) for w in windows],
+            members=torch.ones_like(design.cohort.at_risk),
+            guarded=(),
+        )
 
     @property
     def cohort(self) -> Cohort:
-        return self.windows[0].cohort
+        return self.design.cohort
 
-    @cached_property
-    def shortfalls(self) -> list[Shortfall]:
-        return [Shortfall.of(w, self.supports[w.plan.name]) for w in self.windows]
+    @property
+    def regressor(self) -> Regressor:
+        return self.targetings[0].expectations.regressor
+
+    @property
+    def windows(self) -> list[Windows]:
+        return [targeting.windows for targeting in self.targetings]
 
     @cached_property
     def lacking(self) -> list[Tensor]:
-        return [short.lacking for short in self.shortfalls]
+        return [x.lacking(w, self.members) for x, w in zip(self.shortfalls, self.windows, strict=True)]
 
     @cached_property
     def everyone(self) -> Group:
-        return Group.everyone(self.windows)
+        return Group.of(self.windows, list(range(len(self.targetings))), self.members)
 
     @cached_property
     def excluded(self) -> list[Tensor]:
-        return [short.excluded(w) for short, w in zip(self.shortfalls, self.windows, strict=True)]
+        pairs = zip(self.shortfalls, self.windows, strict=True)
+        return [short.excluded(w, self.members) for short, w in pairs]
 
     @cached_property
     def follows(self) -> list[Tensor]:
         return [w.final_ratios > 0 for w in self.windows]
 
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """Of the plans that can be compared."""
+        taus = [w.plan.tau for w in self.windows]
+        return [(p, q) for p, q in combinations(range(len(taus)), 2) if taus[p] == taus[q]]
+
     @cached_property
     def narrowed(self) -> list[Group]:
         """A group for each plan and each comparable pair that leaves someone out."""
-        places = range(len(self.windows))
-        pairs = [
-            (p, q) for p, q in combinations(places, 2) if self.windows[p].plan.tau == self.windows[q].plan.tau
-        ]
-        choices = [*((p,) for p in places), *pairs]
+        choices = [*((p,) for p in range(len(self.targetings))), *self.pairs]
         return [self.supported(plans) for plans in choices if any(self.excluded[p].any() for p in plans)]
 
+    def within(self, members: Tensor, guarded: Sequence[Tensor] = ()) -> "Survey":
+        return replace(self, members=members, guarded=guarded)
+
     def supported(self, plans: Sequence[int]) -> Group:
-        members = ~torch.stack([self.excluded[p] for p in plans]).any(0)
+        members = self.members & ~torch.stack([self.excluded[p] for p in plans]).any(0)
         return replace(Group.of(self.windows, list(plans), members), bands=len(plans) == 1)
 
-    def count(self, plan: int, rows: Tensor) -> Array:
-        """The patients that a mask of rows has in each of a plan's slots."""
-        in_pool = self.cohort.patients_in(rows & self.everyone.pooled[self.cohort.step, plan])
-        return np.append(self.cohort.by_step(rows).double().numpy(), in_pool)
+    def unsupported(self, plan: int) -> dict[str, Array]:
+        """For each kind of patient that lacks support for a plan, in words, how many do in each slot."""
+        windows = self.windows[plan]
+        kinds = self.shortfalls[plan].kinds(windows, self.supports[windows.plan.name], self.design.encoding)
+        counts = {}
+        for text, everywhere in kinds.items():
+            rows = everywhere & self.members
+            in_pool = self.cohort.patients_in(rows & self.everyone.pooled[self.cohort.step, plan])
+            counts[text] = np.append(self.cohort.by_step(rows).double().numpy(), in_pool)
+        return counts
 
     def averages(self, cuts: Cuts, groups: Sequence[Group]) -> list[dict[int, Averages]]:
-        seed = derive_seed(self.windows[0].nuisances.problem.seed, "population") >> 1
-        return population_averages(self.windows, self.measures, cuts, seed, groups)
+        return population_averages(self.targetings, self.measures, cuts, groups)
 
     def tallies(self, cuts: Cuts, groups: Sequence[Group], private: bool = True) -> list[Tally]:
         """`cuts` has every measure. Tallies that are not `private` must never be saved."""
@@ -143,8 +202,12 @@ class Survey:
                 yield (follows[plan] ^ follows[earlier]) & group.members
         if not group.members.all():
             yield origins & ~group.members
+            yield origins & self.members & ~group.members
             for p in group.plans:
-                yield origins & ~self.excluded[p] & ~group.members
+                yield origins & self.members & ~self.excluded[p] & ~group.members
+        for rows in [~self.members, *self.guarded] if not self.members.all() else []:
+            yield origins & rows
+            yield follows[plan] & rows
 
     def _dominated(self, group: Group, measure: Measure, averages: Averages) -> np.ndarray:
         """Outcomes past the reach belong to fewer than five patients, by its definition."""
@@ -154,7 +217,7 @@ class Survey:
         mine = {p: self.windows[p] for p in group.plans}
         extremes = {}
         for p, w in mine.items():
-            y = recorded(w, measure.column)
+            y = self.targetings[p].expectations.outcomes[w.last_rows, measure.column]
             extremes[p] = w.final_ratios * y * (y.abs() > measure.outcome.reach)
         count = group.totals(group.entries({p: w.origins for p, w in mine.items()}))
         theirs = group.totals(group.entries(extremes).square())
@@ -162,6 +225,14 @@ class Survey:
         if group.by_step:
             dominated[POOLED] |= (dominated[:POOLED] & group.pooled.numpy()).any(0)
         return dominated
+
+
+def study_windows(design: Design, nuisances: Nuisances, chances: Chances) -> Windows:
+    """Of no plan yet. Each patient has networks that were not fitted to them, should any be needed."""
+    cohort = design.cohort
+    fold_of = nuisances.spread(cohort)
+    fold_of[design.part == TRAIN] = nuisances.problem.fold_of
+    return Windows(nuisances, Plan("", ()), cohort, fold_of, {"chances": chances})
 
 
 def revealing(cohort: Cohort, rows: Tensor, pooled: Tensor) -> np.ndarray:

@@ -86,6 +86,10 @@ class Nuisances:
         tables = Chances.certain(cohort)
         for fold in range(self.folds):
             self.propensity(fold).chances(cohort, cohort.at_risk & (fold_of[cohort.patient] == fold), tables)
+        if cohort.propensities is not None:
+            recorded = tables.treatment.sum(1, keepdim=True).clamp(max=1)
+            known = (cohort.propensities * recorded).where(cohort.propensities >= 0, tables.treatment)
+            tables.treatment.copy_(known)
         if self.problem.corruption.propensity is not None:
             tables.treatment.fill_(self.problem.corruption.propensity)
         return tables

@@ -24,6 +24,7 @@ from orthogen.training.batches import Objective
 from orthogen.training.runtime import Runtime, State, Task
 from orthogen.training.seeds import derive_seed, seeded
 
+FEW_ROWS = 25_000
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -115,6 +116,11 @@ class Problem:
         horizon = max([self.horizon, *(plan.tau for plan in self.plans)])
         repertoire = Repertoire(self.train.levels, horizon, self.plans, self.memory)
         return Blueprint(self.train.shape, self.settings, self.backbone, repertoire)
+
+    @property
+    def grows_terms(self) -> bool:
+        """Whether networks start from a regression with curves. With many rows they learn those alone."""
+        return self.settings.method.location_scale and self.train.rows <= FEW_ROWS
 
     @cached_property
     def fold_of(self) -> Tensor:

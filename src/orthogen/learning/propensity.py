@@ -12,6 +12,7 @@ from orthogen.data.histories import HistoryBatch, Shape
 from orthogen.learning.drawing import views
 from orthogen.learning.problem import Blueprint, Problem, require_rows
 from orthogen.nn.encoder import EncoderFactory
+from orthogen.nn.grown import Grown, summary_tiers
 from orthogen.nn.laws import HistoryNetwork
 from orthogen.nn.layers import ZeroLinear
 from orthogen.nn.linear import FixedLinear
@@ -38,11 +39,13 @@ class PropensityNetwork(HistoryNetwork):
         super().__init__(shape, encoder)
         outputs = (3 + shape.ends) * shape.levels + 1
         self.linear = FixedLinear(shape.summary, outputs)
+        self.grown = Grown(outputs)
         self.head = ZeroLinear(self.encoder.context_width, outputs)
         self.register_buffer("certain", torch.zeros(outputs))
 
     def view(self, context: Tensor, batch: HistoryBatch) -> Tensor:
-        return self.head(context) + self.linear(batch.summary) + self.certain
+        logits = self.head(context) + self.linear(batch.summary) + self.certain
+        return logits + self.grown(batch.summary) if len(self.grown) else logits
 
     def chances(self, cohort: Cohort, rows: Tensor | None = None, into: Chances | None = None) -> Chances:
         """For the rows at risk, or those in a mask. The others keep what they have `into`, or else 1."""
@@ -130,14 +133,18 @@ class PropensityModule(NetworkModule):
         staying = staying.reshape(*batch.seen.shape, levels).gather(2, level)[..., 0]
         return loss + binary_cross_entropy_with_logits(staying, batch.seen, batch.asked, reduction="sum")
 
-    def start_linear(self) -> None:
+    def start_linear(self, grows: bool) -> None:
+        """If it `grows`, each level's odds against the first have curves and interactions too."""
+        network = self.network
         batch = self.objective.batch(self.objective.some_patients(LINEAR_ROWS), 0)
+        summary = batch.histories.summary
+        for level in range(1, network.shape.levels if grows else 0):
+            takes = batch.given == level
+            either = takes | (batch.given == 0)
+            network.grown.grow(level, summary, summary_tiers(network.shape), takes, either, logistic=True)
+        offset = network.certain + network.grown(summary)
         rows = len(batch.given)
-        self.network.linear.fit_convex(
-            batch.histories.summary,
-            lambda logits: self.loss(logits + self.network.certain, batch) / rows,
-            rows,
-        )
+        network.linear.fit_convex(summary, lambda logits: self.loss(logits + offset, batch) / rows, rows)
 
 
 def blank_propensity(blueprint: Blueprint) -> PropensityNetwork:
@@ -158,7 +165,7 @@ def fit_propensity(problem: Problem, fold: int) -> PropensityNetwork:
         kind: Any = settings.propensity.module or PropensityModule
         module = kind(network, objective, validation, settings.trainer_of(settings.propensity))
         if settings.method.location_scale:
-            module.start_linear()
+            module.start_linear(problem.grows_terms)
         train(module, task, problem.runtime)
         return network
 

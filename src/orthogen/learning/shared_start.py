@@ -74,7 +74,7 @@ def start_hazards(law: SharedLaw, horizon: int, data: Transitions) -> None:
     else:
         counts = successors_shares(law, data, picked, steps)
     x = law.linear_features(*asked_at(data, data.rows[picked], steps))
-    law.hazard_start.fit_hazards(horizon, x, counts, smooth=horizon > 1)
+    law.begin_hazards(horizon, x, counts, smooth=horizon > 1, grows=data.grows)
 
 
 def rule_examples(reader: StepReader, horizon: int, data: Transitions) -> Examples:
@@ -113,4 +113,4 @@ def start_continuation(law: SharedLaw, train: Transitions, validation: Transitio
             continue
         fitting, checking = both(partial(outcome_examples, law, horizon), train, validation)
         if len(fitting.x):
-            noise = law.begin(horizon, fitting, checking, noise)
+            noise = law.begin(horizon, fitting, checking, train.grows, noise)

@@ -92,6 +92,7 @@ class DrawnScore(Score):
     ) -> None:
         problem = nuisances.problem
         self.method = problem.settings.method
+        self.grows = problem.grows_terms
         self.repertoire = problem.blueprint.repertoire
         self.cohort = cohort
         self.histories = cohort.histories
@@ -148,7 +149,7 @@ class DrawnScore(Score):
                 partial(DrawnScore._examples, law=law, horizon=horizon), self, validation
             )
             if len(fitting.x):
-                law.begin(horizon, fitting, checking)
+                law.begin(horizon, fitting, checking, self.grows)
 
     def _examples(self, law: SharedLaw, horizon: int) -> Examples:
         mine, x = self._features(law, horizon)
@@ -163,7 +164,7 @@ class DrawnScore(Score):
         weight = self.terms.weight[mine] * ~cohort.has_event[cohort.reached(origins, horizon - 1)]
         if weight.any():
             final = Marked.of(self.pool[mine, 0], cohort.events).final
-            law.hazard_start.fit_hazards(horizon, x, final * weight[:, None], smooth=False)
+            law.begin_hazards(horizon, x, final * weight[:, None], smooth=False, grows=self.grows)
 
     def _features(self, law: SharedLaw, horizon: int) -> tuple[np.ndarray, Tensor]:
         """Some positively weighted terms of this horizon, and what its start is fitted on."""

@@ -65,6 +65,7 @@ class Transitions(Objective):
         self.cohort = cohort
         self.repertoire = problem.blueprint.repertoire
         self.method = problem.settings.method
+        self.grows = problem.grows_terms
         self.reach = self.repertoire.horizon
         self.chart = self.repertoire.chart(cohort)
         self.histories = cohort.histories

@@ -1,6 +1,7 @@
 """Learners: methods that fit one generator to a weighted risk, and differ only in the weights."""
 
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -168,8 +169,7 @@ def merged_law(nuisances: Nuisances, plan: Plan) -> Law:
     settings = nuisances.problem.settings
 
     def start() -> State | None:
-        encoders = [describe(settings.encoder_of(part)) for part in (settings.continuation, settings.target)]
-        if not settings.method.warm_start or encoders[0] != encoders[1]:
+        if not have_one_form(settings):
             return None
         if settings.method.shared:
             return merged_weights(nuisances.shared_continuation())
@@ -177,6 +177,31 @@ def merged_law(nuisances: Nuisances, plan: Plan) -> Law:
 
     learner = RegressionAdjusted()
     return fit_target(nuisances, plan, learner.name, learner.risk, start)
+
+
+def without_fold(nuisances: Nuisances, fold: int) -> Nuisances:
+    """For the training patients outside one fold, so that what is fitted to them can be tried on that fold.
+
+    The fold's own networks, which saw just those patients, serve as all of its nuisances and as their merger.
+    """
+    problem = nuisances.problem
+    settings = problem.settings
+    copies = nuisances.folds
+    rest = Nuisances(
+        replace(problem, train=problem.train.select(problem.fold_of != fold)),
+        propensities=nuisances.propensities[fold : fold + 1] * copies,
+        continuations={name: [laws[fold]] * copies for name, laws in nuisances.continuations.items()},
+        shared=nuisances.shared[fold : fold + 1] * copies,
+    )
+    if rest.shared and have_one_form(settings):
+        rest.targets[RegressionAdjusted.name] = rest.shared[0]
+    return rest
+
+
+def have_one_form(settings: Settings) -> bool:
+    """Whether a target can start from a continuation."""
+    encoders = [describe(settings.encoder_of(part)) for part in (settings.continuation, settings.target)]
+    return settings.method.warm_start and encoders[0] == encoders[1]
 
 
 def renamed(method: Method, name: str) -> Method:

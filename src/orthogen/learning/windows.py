@@ -18,7 +18,7 @@ from orthogen.learning.score import Terms
 from orthogen.learning.terms import Sought, term_outcomes
 from orthogen.nn.laws import Law
 from orthogen.plans.plan import Plan
-from orthogen.plans.ratios import Chances, cumulative_ratios, stage_chances, survival_shares
+from orthogen.plans.ratios import Chances, cumulative_ratios, ratio_caps, stage_chances, survival_shares
 
 Noise = Literal["independent", "paired", "even"]
 SMALLEST_CHANCE = 1e-3  # keeps a ratio finite; the training floor and cap would bias an interval
@@ -78,13 +78,22 @@ class Windows:
 
     @cached_property
     def uncapped_ratios(self) -> Tensor:
-        """The ratios as intervals and diagnostics use them, (rows, tau)."""
+        """The ratios as diagnostics use them, (rows, tau)."""
         return cumulative_ratios(self.followed, self.stage_chances(SMALLEST_CHANCE))
 
     @cached_property
+    def caps(self) -> Tensor:
+        """The most that each row's ratios count for in a population's answers, (rows, tau)."""
+        takers = self.followed
+        if self.cohort.shape.ends:
+            takers = takers & ~torch.stack([self.cohort.ended_within(s) for s in range(self.plan.tau)], 1)
+        return ratio_caps(self.cohort.by_step(self.origins), self.cohort.by_step(takers))[self.cohort.step]
+
+    @cached_property
     def final_ratios(self) -> Tensor:
-        """The last of those, (rows,). It keeps no more than that in memory."""
-        return self.under(self.plan).uncapped_ratios[:, -1].clone()
+        """The last ratio under those caps, (rows,). It keeps no more than that in memory."""
+        twin = self.under(self.plan)
+        return twin.uncapped_ratios[:, -1].minimum(twin.caps[:, -1])
 
     @cached_property
     def last_rows(self) -> np.ndarray:

@@ -79,19 +79,26 @@ class FixedLinear(nn.Module):
         weight = best(candidates)
         return (covariance(weight, train) + covariance(weight, validation)).double() / 2
 
-    def fit_logistic(self, train: Examples, doubt: Tensor | float = 1.0) -> None:
-        """Logistic regression, on outcomes between 0 and 1."""
+    def fit_logistic(
+        self, train: Examples, doubt: Tensor | float = 1.0, offset: Tensor | float = 0.0
+    ) -> None:
+        """Logistic regression, on outcomes between 0 and 1. Its logits add to the `offset`."""
         risk = train.y.mean(1)
         share = (train.weight / train.weight.sum())[:, None]
         self.fit_convex(
             train.x,
-            lambda logit: binary_cross_entropy_with_logits(logit, risk, share, reduction="sum"),
+            lambda logit: binary_cross_entropy_with_logits(logit + offset, risk, share, reduction="sum"),
             rows=1 / float(share.square().sum()),
             doubt=doubt,
         )
 
     def fit_hazards(
-        self, x: Tensor, counts: Tensor, doubt: Tensor | float = 1.0, smooth: bool = False
+        self,
+        x: Tensor,
+        counts: Tensor,
+        doubt: Tensor | float = 1.0,
+        smooth: bool = False,
+        offset: Tensor | float = 0.0,
     ) -> None:
         """Multinomial regression of each event against none. Its evidence is the events, and not the rows.
 
@@ -100,6 +107,7 @@ class FixedLinear(nn.Module):
             counts: Weighted shares without an event, and then with each, (n, outputs + 1).
             doubt: As for `fit_convex`.
             smooth: Whether the shares are a model's chances, which vary far less than events do.
+            offset: What its logits add to.
         """
         weights = counts.sum(1)
         counts = counts * weights.sum() / weights.square().sum().clamp(min=1e-12)
@@ -108,7 +116,7 @@ class FixedLinear(nn.Module):
         events = float(totals[1:].sum())
 
         def loss(logits: Tensor) -> Tensor:
-            return -(counts * pad(logits + crude, (1, 0)).log_softmax(-1)).sum() / events
+            return -(counts * pad(logits + crude + offset, (1, 0)).log_softmax(-1)).sum() / events
 
         self.fit_convex(x, loss, SMOOTH_EVIDENCE * float(totals.sum()) if smooth else events, doubt)
         self.bias += crude

@@ -12,6 +12,7 @@ from orthogen.nn.additive import Additive
 from orthogen.nn.encoder import EncoderFactory
 from orthogen.nn.events import Eventful, accumulated, log_shares
 from orthogen.nn.families import Family, Scaled
+from orthogen.nn.grown import Grown, sum_of
 from orthogen.nn.laws import Law
 from orthogen.nn.layers import SmallLinear, ZeroLinear
 from orthogen.nn.linear import Examples, FixedLinear
@@ -146,8 +147,12 @@ class SharedLaw(Law):
         logs = log_shares(self.hazard_start(*self._linear_inputs(summary, courses)))
         return (logs[:, :-1, :1].sum(1) + logs[:, -1]).exp()
 
+    def begin_hazards(self, horizon: int, x: Tensor, counts: Tensor, smooth: bool, grows: bool) -> None:
+        """Fits those of one horizon's last step. See `FixedLinear.fit_hazards`, and `begin`."""
+        self.hazard_start.fit_hazards(horizon, x, counts, smooth, self.reader.tiers if grows else None)
+
     def begin(
-        self, horizon: int, train: Examples, validation: Examples, noise: Tensor | float = 0.0
+        self, horizon: int, train: Examples, validation: Examples, grows: bool, noise: Tensor | float = 0.0
     ) -> Tensor | float:
         """Fits one horizon's start on `linear_features`, from the first horizon on.
 
@@ -155,17 +160,19 @@ class SharedLaw(Law):
             horizon: From 1.
             train: Its examples.
             validation: Those that choose the penalty.
+            grows: Whether to look for curves and interactions too.
             noise: The covariance that the examples' outcomes lack, because they are means.
 
         Returns:
             The outcome's covariance about the start.
         """
         family = self.measured
+        tiers = self.reader.tiers if grows else None
         if self.shape.binary:
-            self.start.fit_logistic(horizon, train)
+            self.start.fit_logistic(horizon, train, tiers)
         if not isinstance(family, Scaled):
             return 0.0
-        covariance = self.start.fit_ridge(horizon, train, validation) + noise
+        covariance = self.start.fit_ridge(horizon, train, validation, tiers) + noise
         if horizon == 1:
             family.start(covariance)
         if horizon == 1 and self.carries:
@@ -180,5 +187,11 @@ class SharedLaw(Law):
 def merged_weights(laws: Sequence[Law]) -> dict[str, Tensor]:
     """The first law's weights with the mean of all their linear starts, which rests on every patient."""
     states = [law.state_dict() for law in laws]
-    linear = [name for name in states[0] if name.startswith(("start.", "hazard_start.", "reader."))]
-    return states[0] | {name: torch.stack([state[name] for state in states]).mean(0) for name in linear}
+    starts = [name for name in states[0] if name.startswith(("start.", "hazard_start.", "reader."))]
+    merged = {
+        name: torch.stack([x[name] for x in states]).mean(0) for name in starts if ".grown." not in name
+    }
+    for name, part in laws[0].named_modules():
+        if isinstance(part, Grown):
+            merged |= sum_of(states, f"{name}.", 1 / len(laws))
+    return states[0] | merged

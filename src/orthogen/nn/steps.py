@@ -5,9 +5,11 @@ from torch import Tensor, nn
 
 from orthogen.data.histories import Courses, Shape
 from orthogen.nn.additive import Additive
+from orthogen.nn.grown import UNSEARCHED, summary_tiers
 from orthogen.nn.laws import WAVE_PRIOR
 from orthogen.nn.layers import Waves
 from orthogen.plans.repertoire import Repertoire
+from orthogen.regression.candidates import Tier
 
 LEAST_SHARE = 1e-3
 
@@ -22,6 +24,7 @@ class StepReader(nn.Module):
 
     Attributes:
         width: Of the features, which end with the earlier treatments.
+        tiers: What each of them is to a regression.
         forecast: At horizon k, each rule's mix at the step after the first k.
     """
 
@@ -32,6 +35,10 @@ class StepReader(nn.Module):
         self.waves = Waves.of_summary(shape, frequencies)
         self.remembered = repertoire.lags * shape.levels
         self.width = shape.summary + self.waves.width + self.remembered
+        unsearched = torch.full((self.waves.width,), UNSEARCHED)
+        self.tiers = torch.cat(
+            [summary_tiers(shape), unsearched, torch.full((self.remembered,), Tier.REMOTE)]
+        )
         self.forecast = Additive(
             self.width, 0, shape.levels, repertoire.horizon - 1, self.rules * shape.levels
         )

@@ -8,6 +8,9 @@ from torch import Tensor
 from orthogen.data.cohort import Cohort
 from orthogen.plans.plan import Plan
 
+CAP_PER_ROOT = 0.5
+LEAST_CAP = 3.0
+
 
 class Chances(NamedTuple):
     """What the propensity model says of each row and treatment level, (rows, levels).
@@ -103,6 +106,18 @@ def cumulative_ratios(followed: Tensor, chance: Tensor, cap: float | None = None
         ratio = ratio if cap is None else ratio.clamp(max=cap)
         ratios.append(ratio)
     return torch.stack(ratios, -1)
+
+
+def ratio_caps(origins: Tensor, followers: Tensor) -> Tensor:
+    """A multiple of the followers' mean ratio that grows as the root of their number, so its bias vanishes.
+
+    Args:
+        origins: How many there are at each step, (steps,).
+        followers: How many of them follow each stage, (steps, tau).
+    """
+    followers = followers.clamp(min=1)
+    multiple = (CAP_PER_ROOT * followers.sqrt()).clamp(min=LEAST_CAP)
+    return (multiple * origins[:, None] / followers).cummax(1).values
 
 
 def effective_size(weights: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Figures of a fitted model. Each function returns a matplotlib figure and touches no global state."""
 
 from orthogen.plots.checks import calibration, overlap
+from orthogen.plots.choices import comparison
 from orthogen.plots.one_patient import patient
 from orthogen.plots.population import cdfs, curves
 
-__all__ = ["calibration", "cdfs", "curves", "overlap", "patient"]
+__all__ = ["calibration", "cdfs", "comparison", "curves", "overlap", "patient"]

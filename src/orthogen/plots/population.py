@@ -69,7 +69,7 @@ def curves(
     Example:
         >>> og.plots.curves(mortality).savefig("curves.png")
     """
-    encoding = model.fitted.encoding
+    encoding = model.study.encoding
     is_event = encoding.choose(outcome) >= len(encoding.outcomes)
     names = [plans] if isinstance(plans, str) else list(plans or model.plans)
     figure = new_figure((6.5, 3.6 + 0.2 * len(names)))

@@ -6,24 +6,22 @@ from typing import Any
 
 import torch
 
-from orthogen.diagnostics.following import FollowNetwork, SharedChance
-from orthogen.diagnostics.support import Chance, Support, blank_chance
+from orthogen.diagnostics.following import FollowNetwork
+from orthogen.diagnostics.support import Support, blank_chance
 from orthogen.errors import InputError
 from orthogen.inference.fitted import AnyPlan, FittedModel, FittedPlan
 from orthogen.inference.request import Request
 from orthogen.learning.catalogue import BUILT_IN
 from orthogen.learning.method import Method, Predictor
-from orthogen.learning.nuisances import Continuation
 from orthogen.learning.parts import rebuild
 from orthogen.learning.problem import Blueprint, restored, state_of
-from orthogen.learning.propensity import blank_propensity
 from orthogen.learning.recipes import describe_method, describe_recipe, method_from, recipe_from
 from orthogen.nn.laws import BernoulliLaw
 from orthogen.plans.plan import Plan
 from orthogen.plans.repertoire import Repertoire
 from orthogen.plans.rules import resolve_plan
+from orthogen.regression.crossfit import Regression
 from orthogen.storage.schema import SavedModel, SavedPlan, SavedShared, SavedSupport
-from orthogen.training.runtime import State
 
 
 def to_saved(model: FittedModel) -> SavedModel:
@@ -35,9 +33,8 @@ def to_saved(model: FittedModel) -> SavedModel:
         seed=request.seed,
         at=request.at,
         among=request.among,
-        shape=model.propensities[0].shape,
+        shape=first.predictor.shape,
         encoding=model.encoding,
-        propensities=[state_of(network) for network in model.propensities],
         plans={name: saved_plan(plan) for name, plan in model.plans.items()},
         thresholds=model.thresholds,
         evidence=model.evidence,
@@ -45,37 +42,29 @@ def to_saved(model: FittedModel) -> SavedModel:
         versions=model.versions,
         horizon=request.horizon,
         predictor=state_of(first.predictor.network) if first.predictor.serves_all else None,
-        shared=None if model.any_plan is None else saved_shared(model.any_plan, first.continuation),
+        shared=None if model.any_plan is None else saved_shared(model.any_plan),
+        contrasts=model.contrasts,
     )
 
 
-def saved_shared(any_plan: AnyPlan, continuation: Continuation) -> SavedShared:
-    return SavedShared(
-        continuation=[state_of(laws[0]) for laws in continuation],
-        atlas=any_plan.atlas,
-        following=state_of(any_plan.following),
-        steps_needed=any_plan.steps_needed,
-    )
-
-
-def own_state(chance: Chance | None) -> State | None:
-    return state_of(chance) if isinstance(chance, BernoulliLaw) else None
+def saved_shared(any_plan: AnyPlan) -> SavedShared:
+    return SavedShared(any_plan.atlas, state_of(any_plan.following), any_plan.steps_needed)
 
 
 def saved_plan(plan: FittedPlan) -> SavedPlan:
     support = plan.support
-    stagewise = [] if plan.predictor.blueprint.settings.method.shared else plan.continuation
     return SavedPlan(
         stages=plan.stages,
         predictor=None if plan.predictor.serves_all else state_of(plan.predictor.network),
-        continuation=[[state_of(law) for law in laws] for laws in stagewise],
         support=SavedSupport(
-            network=own_state(support.network),
+            chance=support.network if isinstance(support.network, Regression) else None,
+            network=state_of(support.network) if isinstance(support.network, BernoulliLaw) else None,
             counts=support.counts,
             followers=support.followers,
             least_chance=support.least_chance,
             barriers=support.barriers,
-            barred_later=own_state(support.barred_later),
+            barred_later=support.barred_later if isinstance(support.barred_later, Regression) else None,
+            gate=support.gate,
         ),
         decision=plan.decision,
         steps_needed=plan.steps_needed,
@@ -97,12 +86,12 @@ def from_saved(saved: SavedModel, own_parts: Sequence[Any], device: torch.device
         at=saved.at,
         among=saved.among,
         horizon=saved.horizon,
+        subgroups=list(saved.evidence.subgroups),
     )
     named = [resolve_plan(name, stages, saved.encoding.vocabulary) for name, stages in request.plans.items()]
     repertoire = Repertoire(saved.shape.levels, saved.horizon or max(x.tau for x in named), tuple(named))
     blueprint = Blueprint(saved.shape, request.settings, request.backbone, repertoire)
     try:
-        propensities = [restored(lambda: blank_propensity(blueprint), x, device) for x in saved.propensities]
         networks = Networks(saved, request.method, blueprint, device)
         plans = {plan.name: networks.fitted(plan) for plan in named}
     except (RuntimeError, TypeError) as error:
@@ -114,9 +103,9 @@ def from_saved(saved: SavedModel, own_parts: Sequence[Any], device: torch.device
     return FittedModel(
         request=request,
         encoding=saved.encoding,
-        propensities=propensities,
         plans=plans,
         any_plan=networks.any_plan,
+        contrasts=saved.contrasts,
         thresholds=saved.thresholds,
         evidence=saved.evidence,
         fingerprint=saved.fingerprint,
@@ -131,39 +120,32 @@ class Networks:
         self.plans = saved.plans
         self.method = method
         self.blueprint = blueprint
-        self.law = partial(restored, partial(blueprint.law, blueprint.settings.continuation), device=device)
         self.chance = partial(restored, partial(blank_chance, blueprint), device=device)
         self.target = partial(restored, partial(method.blank, blueprint), device=device)
         self.predictor = None if saved.predictor is None else self.target(saved.predictor)
-        self.continuation = []
         self.any_plan = None
         if saved.shared is not None:
-            self.continuation = [self.law(state) for state in saved.shared.continuation]
             following = restored(partial(FollowNetwork, blueprint), saved.shared.following, device)
             self.any_plan = AnyPlan(saved.shared.atlas, following, saved.shared.steps_needed)
 
     def fitted(self, plan: Plan) -> FittedPlan:
         saved = self.plans[plan.name]
         network = self.target(saved.predictor or {}) if self.predictor is None else self.predictor
-        stagewise = [[self.law(state) for state in states] for states in saved.continuation]
         return FittedPlan(
             stages=saved.stages,
             predictor=Predictor(self.method, network, self.blueprint, plan),
-            continuation=stagewise or [[law] * plan.tau for law in self.continuation],
-            support=self._support(saved.support, plan),
+            support=self._support(saved.support),
             decision=saved.decision,
             steps_needed=saved.steps_needed,
         )
 
-    def _support(self, saved: SavedSupport, plan: Plan) -> Support:
-        shared = self.any_plan
+    def _support(self, saved: SavedSupport) -> Support:
         return Support(
-            network=self.chance(saved.network or {})
-            if shared is None
-            else SharedChance(shared.following, plan),
+            network=saved.chance or self.chance(saved.network or {}),
             counts=saved.counts,
             followers=saved.followers,
             least_chance=saved.least_chance,
             barriers=saved.barriers,
-            barred_later=None if saved.barred_later is None else self.chance(saved.barred_later),
+            barred_later=saved.barred_later,
+            gate=saved.gate,
         )

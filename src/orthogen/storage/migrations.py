@@ -19,7 +19,7 @@ Json = dict[str, Any]
 
 
 def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
-    """Every weight and stored average is kept. What format 1 never measured gets a cautious value."""
+    """Every prediction and stored average is kept. What format 1 never measured gets a cautious value."""
     encoding = model["encoding"]
     evidence = model["evidence"]
     counts = [tensors[plan["counts"]].numpy() for plan in model["plans"].values()]
@@ -58,17 +58,14 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
 
 
 def sort_networks(model: Json) -> None:
-    """Format 1 kept all networks in one table, by title."""
+    """Format 1 kept all networks by title. Its nuisances are left behind, since no answer reads them."""
     networks = {title: with_family(state) for title, state in model.pop("networks").items()}
-    folds = range(model["settings"]["method"]["folds"])
-    model["propensities"] = [networks[f"propensity/fold {fold}"] for fold in folds]
     for name, plan in model["plans"].items():
         plan["stages"] = plan.pop("steps")
-        stages = range(len(plan["stages"]))
-        plan["continuation"] = [[networks[f"{name}/stage {d}/fold {fold}"] for d in stages] for fold in folds]
         laws = enumerate(plan.pop("laws"))
         plan["predictor"] = {f"{k}.{key}": x for k, title in laws for key, x in networks[title].items()}
         plan["support"] = {
+            "chance": None,
             "network": networks[f"{name}/support"],
             "counts": plan.pop("counts"),
             "followers": model["evidence"]["audit"]["followers"][name][-1],

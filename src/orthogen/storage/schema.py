@@ -5,14 +5,16 @@ and a field may be added with a default that gives earlier models their earlier 
 needs a new MODEL_FORMAT and a migration. `tests/formats/model_2/fields.txt` lists the names.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orthogen.data.histories import Shape
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.atlas import Atlas
 from orthogen.diagnostics.barriers import Barrier
+from orthogen.inference.contrasts import Contrast
 from orthogen.inference.evidence import Evidence
 from orthogen.learning.parts import Description
+from orthogen.regression.crossfit import Regression
 from orthogen.tables.encoding import Encoding
 from orthogen.training.runtime import State
 
@@ -21,14 +23,16 @@ MODEL_FORMAT = 2
 
 @dataclass(frozen=True)
 class SavedSupport:
-    """See `Support`. A shared network is kept in `SavedShared`."""
+    """See `Support`. The chance of following is a regression's, or in a model of format 1 a `network`'s."""
 
+    chance: Regression | None
     network: State | None
     counts: Array
     followers: int
     least_chance: float
     barriers: list[Barrier]
-    barred_later: State | None
+    barred_later: Regression | None
+    gate: Regression | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,6 @@ class SavedPlan:
 
     stages: list[str]
     predictor: State | None
-    continuation: list[list[State]]
     support: SavedSupport
     decision: int
     steps_needed: int | None
@@ -45,9 +48,8 @@ class SavedPlan:
 
 @dataclass(frozen=True)
 class SavedShared:
-    """See `AnyPlan`. The continuation is by fold."""
+    """See `AnyPlan`."""
 
-    continuation: list[State]
     atlas: Atlas
     following: State
     steps_needed: int | None
@@ -64,7 +66,6 @@ class SavedModel:
     among: str
     shape: Shape
     encoding: Encoding
-    propensities: list[State]
     plans: dict[str, SavedPlan]
     thresholds: list[list[float]]
     evidence: Evidence
@@ -73,3 +74,4 @@ class SavedModel:
     horizon: int | None = None
     predictor: State | None = None
     shared: SavedShared | None = None
+    contrasts: list[Contrast] = field(default_factory=list)

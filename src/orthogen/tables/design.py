@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -31,7 +32,7 @@ DIFFERS = (
 
 
 def split_patients(patients: int, seed: int) -> Tensor:
-    """Each patient's part: fitting, stopping, or checking calibration."""
+    """Each patient's part: fitting, stopping, or set aside for checks."""
     rank = np.random.default_rng(derive_seed(seed, "split")).permutation(patients) / patients
     return torch.as_tensor(np.select([rank < STOP_SHARE, rank >= 1 - CHECK_SHARE], [STOP, CHECK], TRAIN))
 
@@ -45,12 +46,14 @@ class Design:
         cohort: All its patients.
         part: For each patient, TRAIN, STOP or CHECK.
         plans: By name.
+        ids: The patients'.
     """
 
     encoding: Encoding
     cohort: Cohort
     part: Tensor
     plans: dict[str, Plan]
+    ids: pd.Index
 
     def __repr__(self) -> str:
         """Without the patients' values, which a notebook would print."""
@@ -80,7 +83,7 @@ class Design:
                     if len(panel) >= MIN_PATIENTS:
                         require_takers(plan, cohort, part)
         problems.raise_any()
-        return cls(encoding, cohort, part, plans)
+        return cls(encoding, cohort, part, plans, panel.records.ids)
 
     @classmethod
     def recognised(
@@ -105,7 +108,7 @@ class Design:
         if stored != (grid_fingerprint(records, encoding) if is_old else fingerprint(cohort)):
             raise differs
         plans = {name: study_plan(name, stages, cohort, encoding) for name, stages in written.items()}
-        return cls(encoding, cohort, split_patients(len(cohort), seed), plans)
+        return cls(encoding, cohort, split_patients(len(cohort), seed), plans, records.ids)
 
     def rows_of(self, part: int) -> Tensor:
         """A mask of the rows of one part's patients."""

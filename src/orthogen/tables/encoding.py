@@ -120,6 +120,10 @@ class Encoding:
         return [name for feature in self.features for name in feature.names] + flags
 
     @property
+    def token_names(self) -> list[str]:
+        return self.feature_names + [f"previous {self.roles.treatment} = {level}" for level in self.levels]
+
+    @property
     def text_columns(self) -> set[str]:
         """The covariates that hold levels."""
         return {feature.name for feature in self.features if feature.levels is not None}
@@ -181,6 +185,7 @@ class Encoding:
     def encode(self, timeline: Timeline) -> Cohort:
         roles = self.roles
         layout = timeline.layout
+        records = timeline.records
         inputs, state = self._inputs(timeline)
         state[roles.treatment] = self._levels(timeline.previous_treatment(), timeline.records)
         times = np.array([self.timing.decision_time(step) for step in range(timeline.steps)], float)
@@ -212,7 +217,15 @@ class Encoding:
             events=len(roles.events),
             discharges=roles.discharge,
             measured_steps=None if measured is None else torch.as_tensor(np.isin(steps, measured)),
+            clusters=None if records.clusters is None else torch.as_tensor(records.clusters),
+            propensities=None if records.propensities is None else self._propensities(timeline),
         )
+
+    def _propensities(self, timeline: Timeline) -> torch.Tensor:
+        """By the model's levels, of which the rare ones are one."""
+        by_label = timeline.propensities()
+        level = self._levels(np.arange(by_label.shape[1], dtype=float), timeline.records)
+        return torch.as_tensor(by_label @ (level[:, None] == np.arange(len(self.levels)))).float()
 
     def _inputs(self, timeline: Timeline) -> tuple[np.ndarray, dict[str, Array]]:
         """The columns of `feature_names`, and each feature's latest value in the user's units."""

@@ -11,6 +11,7 @@ from orthogen.tables.encoding import Encoding
 from orthogen.tables.records import Records
 from orthogen.tables.timeline import Timeline
 
+EXACT_HALVES = 2048  # whole numbers that 16 bits can hold
 OF_GRIDS = "grids:"
 """Begins the fingerprint of a model that was first saved in format 1."""
 
@@ -24,7 +25,9 @@ def coarse_digest(arrays: Iterable[np.ndarray]) -> str:
 
 def fingerprint(cohort: Cohort) -> str:
     parts = (cohort.covariates, cohort.past_outcomes, cohort.labels, cohort.treatments, cohort.status)
-    return coarse_digest([cohort.layout.lengths, cohort.layout.step, *(part.numpy() for part in parts)])
+    stated = [] if cohort.clusters is None else [cohort.clusters % EXACT_HALVES]
+    stated += [] if cohort.propensities is None else [cohort.propensities.nan_to_num(-1)]
+    return coarse_digest([cohort.layout.lengths, cohort.layout.step, *(x.numpy() for x in (*parts, *stated))])
 
 
 def grid_fingerprint(records: Records, encoding: Encoding) -> str:

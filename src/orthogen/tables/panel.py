@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -11,9 +12,11 @@ import pandas as pd
 
 from orthogen.errors import InputError, Problems
 from orthogen.readers.cells import find_column, fold
+from orthogen.tables.clusters import read_clusters
 from orthogen.tables.endings import Endings
 from orthogen.tables.parsing import Selection, read_records
-from orthogen.tables.placement import Placement, Source, load
+from orthogen.tables.placement import Placement, Source, column, load
+from orthogen.tables.propensities import read_propensities, stated_propensity
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles, Statement
 from orthogen.tables.spellings import inferred_spellings
@@ -91,6 +94,9 @@ class Panel:
         final: Whether the outcome is one value per patient, or which outcomes are. By default, those
             that never vary within a patient.
         absorbing: Outcomes that never revert, such as a diagnosis, and are not to be refused for it.
+        cluster: A column that patients share if they are not independent, such as their hospital.
+        propensity: The known chance of each treatment level, or of all but one: a mapping from the level to
+            a column or a number. One alone is for the level 1. Where it is blank, it is estimated.
 
     Raises:
         InputError: Listing every problem that was found.
@@ -128,11 +134,15 @@ class Panel:
         point_masses: Values | Mapping[str, Values] | None = None,
         final: bool | Names | None = None,
         absorbing: Names = (),
+        cluster: str | None = None,
+        propensity: str | float | Mapping[Any, str | float] | None = None,
     ) -> None:
         if after_treatment is None:
             raise InputError("after_treatment is required. Give [] if all is measured before the treatment.")
         if not isinstance(discharge, bool | np.bool_):
             raise InputError(f"discharge must be True or False, not {discharge!r}. Rows end at discharge.")
+        if cluster is not None and not isinstance(cluster, str):
+            raise InputError(f"cluster must be the name of one column, not {cluster!r}.")
         outcomes = [name for name in listed(outcome) if event is None or fold(name) != fold(event)]
         self.roles = Roles(
             id=id,
@@ -158,8 +168,10 @@ class Panel:
             outcome_shape=by_outcome(outcome_shape, outcomes, fold),
             outcome_range=by_outcome(outcome_range, outcomes, partial(numbers, "outcome_range")),
             point_masses=by_outcome(point_masses, outcomes, partial(numbers, "point_masses")),
+            cluster=cluster,
+            propensity=stated_propensity(propensity),
         )
-        table = load(data, self.roles)
+        table = load(data, self.roles, self.roles.study_columns)
         self.all_records = self.records = read_study(table, self.roles, follow_up)
         followed_up = self.all_records.layout.lengths > 0
         if not followed_up.all():  # the others' rows all lie past the follow-up, or their ending
@@ -198,4 +210,18 @@ def read_study(table: pd.DataFrame, roles: Roles, follow_up: float | None) -> Re
             selection = Selection.until(Endings.of(table, roles, placement), placement, kept, roles)
         else:
             selection = Selection(placement, kept)
-    return read_records(table, roles, selection, problems)
+    for name in roles.study_columns:
+        with problems.noted():
+            find_column(table, name)
+    records = read_records(table, roles, selection, problems)
+    assert selection is not None
+    if roles.cluster is not None:
+        with problems.noted():
+            records = replace(records, clusters=read_clusters(column(table, roles.cluster), placement))
+    if roles.propensity:
+        with problems.noted():
+            packed_row = records.layout.find(placement.patient, placement.tick)[selection.kept]
+            known = read_propensities(table[selection.kept], packed_row, records, roles)
+            records = replace(records, propensities=known)
+    problems.raise_any()
+    return records

@@ -1,5 +1,6 @@
 """Finds a table's columns, and the patient and tick of each of its rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -20,11 +21,13 @@ from orthogen.tables.roles import Roles
 Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 
 
-def load(source: Source, roles: Roles) -> pd.DataFrame:
-    table = read_table(Path(source), roles.columns) if isinstance(source, str | PathLike) else source
+def load(source: Source, roles: Roles, others: Sequence[str] = ()) -> pd.DataFrame:
+    """With the columns that have `roles`, and some `others`."""
+    names = list(dict.fromkeys([*roles.columns, *others]))
+    table = read_table(Path(source), names) if isinstance(source, str | PathLike) else source
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"The data must be a DataFrame or a file's path, not {type(source).__name__}.")
-    indexed = [name for name in table.index.names if name in roles.columns and name not in table.columns]
+    indexed = [name for name in table.index.names if name in names and name not in table.columns]
     table = (table.reset_index(indexed) if indexed else table).dropna(how="all")
     if table.empty:
         raise InputError("The table has no rows.")

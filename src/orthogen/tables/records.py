@@ -25,6 +25,8 @@ class Records:
         labels: The names of the codes, for the treatment and for text columns.
         static_since: For each static column, the first tick at which each patient has it written.
         endings: Of a study that names any. Its rows stop there.
+        clusters: A code for each patient's, if the study has them.
+        propensities: The known chance of each of the treatment's labels, or NaN, (rows, labels).
     """
 
     ids: pd.Index
@@ -35,6 +37,8 @@ class Records:
     labels: dict[str, list[str]]
     static_since: dict[str, Array]
     endings: Endings | None = None
+    clusters: np.ndarray | None = None
+    propensities: Array | None = None
 
     @property
     def tick(self) -> np.ndarray:
@@ -67,9 +71,12 @@ class Records:
             static={name: values[patients] for name, values in self.static.items()},
             static_since={name: ticks[patients] for name, ticks in self.static_since.items()},
             endings=self.endings and self.endings.select(patients),
+            clusters=None if self.clusters is None else self.clusters[patients],
+            propensities=None if self.propensities is None else self.propensities[rows],
         )
 
     def only(self, rows: np.ndarray) -> "Records":
         """The same patients with just the rows of a mask."""
         values = {name: values[rows] for name, values in self.values.items()}
-        return replace(self, layout=self.layout.only(rows), values=values)
+        propensities = None if self.propensities is None else self.propensities[rows]
+        return replace(self, layout=self.layout.only(rows), values=values, propensities=propensities)

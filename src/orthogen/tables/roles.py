@@ -59,6 +59,8 @@ class Roles:
     outcome_shape: dict[str, str] = field(default_factory=dict)
     outcome_range: dict[str, list[float]] = field(default_factory=dict)
     point_masses: dict[str, list[float]] = field(default_factory=dict)
+    cluster: str | None = None
+    propensity: dict[str, str | float] = field(default_factory=dict)
 
     @property
     def events(self) -> list[str]:
@@ -83,6 +85,11 @@ class Roles:
     def columns(self) -> list[str]:
         entry = [] if self.entry is None else [self.entry]
         return [self.id, self.time, self.treatment, *self.measured, *self.flags, *entry]
+
+    @property
+    def study_columns(self) -> list[str]:
+        """Those that say how the study was made. New patients need none of them."""
+        return [name for name in (self.cluster, *self.propensity.values()) if isinstance(name, str)]
 
     @property
     def parts(self) -> dict[str, tuple[bool, ...]]:

@@ -70,6 +70,11 @@ class Timeline:
     def previous_treatment(self) -> Array:
         return pick(self.records.values[self.roles.treatment], self._previous_record)
 
+    def propensities(self) -> Array:
+        """Those that the user knows for each step's treatment, by the table's own levels, (rows, levels)."""
+        assert self.records.propensities is not None
+        return np.column_stack([pick(chance, self._own_record) for chance in self.records.propensities.T])
+
     def labels(self) -> Array:
         """Measured outcomes only, (rows, D). Step 0 follows no treatment, so it has none.
 

@@ -1,0 +1,1 @@
+"""Penalised regressions that find their own curves, steps and interactions."""

@@ -14,7 +14,7 @@ from orthogen.learning.problem import Problem
 from orthogen.learning.settings import Settings
 from orthogen.learning.weights import Learner
 from orthogen.nn.backbone import BackboneFactory
-from orthogen.tables.design import STOP, TRAIN, Design
+from orthogen.tables.design import STOP, TRAIN, Design, require_stopping_takers
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.outcomes import choose_outcome, choose_threshold
 from orthogen.tables.panel import Panel
@@ -79,6 +79,9 @@ class Request:
         with problems.noted():
             self.method.require_suited(design.cohort.shape, self.settings)
         cohort = design.cohort
+        for plan in [] if self.settings.method.shared else design.plans.values():
+            with problems.noted():
+                require_stopping_takers(plan, design)
         for by in self.subgroups:
             with problems.noted():
                 subgroups_of(by, design)

@@ -2,11 +2,14 @@
 
 import numpy as np
 import torch
+from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from orthogen.learning.propensity import Decisions
 from orthogen.plans.ratios import Chances
 from orthogen.regression.crossfit import Regressor
+
+MOST_SURPRISE = 2.0
 
 
 def regressed_chances(regressor: Regressor) -> Chances:
@@ -29,6 +32,8 @@ def regressed_chances(regressor: Regressor) -> Chances:
             fit = regressor.fit(rows[asked.numpy()], seen[asked], logistic=True, treated=True)
             for level in range(cohort.levels):
                 table[rows, level] = regressor.predict(fit, rows, torch.full((len(rows),), level))
+            own = table[rows[asked.numpy()], decisions.given[asked]]
+            table[rows] = tempered(table[rows], own, seen[asked])
     return tables
 
 
@@ -40,11 +45,24 @@ def level_chances(regressor: Regressor, rows: np.ndarray, given: Tensor) -> Tens
         return torch.full((len(rows), levels), 1 / levels)
 
     def chance(level: int) -> Tensor:
-        fit = regressor.fit(rows[is_recorded.numpy()], given[is_recorded] == level, logistic=True)
-        return regressor.predict(fit, rows)
+        took = given[is_recorded] == level
+        fit = regressor.fit(rows[is_recorded.numpy()], took, logistic=True)
+        predicted = regressor.predict(fit, rows)
+        return tempered(predicted, predicted[is_recorded], took)
 
     if levels == 2:
         second = chance(1)
         return torch.stack([1 - second, second], 1)
     chances = torch.stack([chance(level) for level in range(levels)], 1)
     return chances / chances.sum(1, keepdim=True)
+
+
+def tempered(chances: Tensor, predicted: Tensor, happened: Tensor) -> Tensor:
+    """Keeps chances from lying much nearer 0 or 1 than what `happened` at such `predicted` ones bears out.
+
+    A regression that is sure and wrong in a thin tail would give a few patients huge weights.
+    """
+    values, place, counts = np.unique(predicted.numpy(), return_inverse=True, return_counts=True)
+    shares = isotonic_regression(np.bincount(place, happened.numpy()) / counts, weights=counts).x
+    seen = torch.from_numpy(np.interp(chances.numpy(), values, shares)).to(chances)
+    return chances.clamp(seen / MOST_SURPRISE, 1 - (1 - seen) / MOST_SURPRISE)

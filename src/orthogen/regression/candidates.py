@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.special import ndtr, ndtri
 
 from orthogen.regression import basis
 from orthogen.regression.basis import ORDER
@@ -13,7 +14,10 @@ from orthogen.regression.basis import ORDER
 MOST_CURVED = 24  # columns
 KNOT_UNIT = 0.05  # knots are saved, so none may be a patient's own value
 KNOT_ROWS = 4000
-MANY_ROWS = 5000
+ROWS_PAST_KNOTS = 30
+SHARES_PAST_KNOTS = (0.003, 0.125)
+SOME_ROWS = 1000
+MANY_ROWS = 8000
 SHORTLISTED_TERMS = 30
 SHORTLISTED_CURVES = 5
 
@@ -39,11 +43,16 @@ class Shortlist(NamedTuple):
     cost: Tensor
 
 
-def quantile_knots(x: Tensor, count: int) -> Tensor:
-    """(columns, count). They lie between round numbers, so that no step falls on a tie."""
+def quantile_knots(x: Tensor, shares: Tensor) -> Tensor:
+    """(columns, shares). They lie between round numbers, so that no step falls on a tie."""
     ordered = x[:: 1 + len(x) // KNOT_ROWS].sort(0).values
-    places = (torch.arange(1, count + 1) / (count + 1) * len(ordered)).long()
-    return ((ordered[places].T / KNOT_UNIT).floor() + 0.5) * KNOT_UNIT
+    return ((ordered[(shares * len(ordered)).long()].T / KNOT_UNIT).floor() + 0.5) * KNOT_UNIT
+
+
+def curve_knots(x: Tensor, count: int) -> Tensor:
+    """They reach as far into the tails as there are rows, since a curve goes on straight past the last."""
+    outermost = ndtri(torch.tensor(ROWS_PAST_KNOTS / len(x)).clamp(*SHARES_PAST_KNOTS))
+    return quantile_knots(x, ndtr(outermost * torch.linspace(1, -1, count)))
 
 
 class Dictionary:
@@ -61,13 +70,13 @@ class Dictionary:
         is_graded = ((x > low) & (x < high)).any(0)
         preferred = (relevance - tiers).argsort(descending=True, stable=True)
         curved = preferred[is_graded[preferred]][:MOST_CURVED]
-        self.knots = 7 if len(x) < MANY_ROWS else 11
-        jumps = 2 * self.knots + 1
+        self.knots = 7 if len(x) < SOME_ROWS else 9 if len(x) < MANY_ROWS else 17
+        jumps = 15 if len(x) < MANY_ROWS else 23
         self.factors = basis.joined(
             basis.constant(),
             basis.lines(torch.arange(x.shape[1])),
-            basis.steps(curved, quantile_knots(x[:, curved], jumps)),
-            basis.hinges(curved, quantile_knots(x[:, curved], self.knots)),
+            basis.steps(curved, quantile_knots(x[:, curved], torch.arange(1, jumps + 1) / (jumps + 1))),
+            basis.hinges(curved, curve_knots(x[:, curved], self.knots)),
         )
         self.values = self.factors(x)
         self._squares = self.values.square()

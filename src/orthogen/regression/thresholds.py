@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from orthogen.regression import basis
-from orthogen.regression.candidates import Tier, quantile_knots
+from orthogen.regression.candidates import Tier, curve_knots
 from orthogen.regression.crossfit import CrossFit, Regressor, blocks, members_of
 from orthogen.regression.penalised import Target, ridge_by_fold
 from orthogen.regression.search import as_terms
@@ -72,7 +72,7 @@ class ThresholdFit:
         y = y - normal_chances(cuts, predicted, spread)
         last = torch.tensor([x.shape[1] - 1])
         curve = basis.joined(
-            basis.constant(), basis.lines(last), basis.hinges(last, quantile_knots(x[:, last], KNOTS))
+            basis.constant(), basis.lines(last), basis.hinges(last, curve_knots(x[:, last], KNOTS))
         )
         levels = basis.lines((regressor.columns.tiers(True) == Tier.TREATMENT).nonzero()[:, 0])
         of_curve = torch.arange(len(curve))

@@ -23,7 +23,7 @@ from orthogen.training.seeds import derive_seed
 TRAIN, STOP, CHECK = range(3)
 STOP_SHARE = 0.12
 CHECK_SHARE = 0.10
-LEAST_TAKERS = 20
+LEAST_TAKERS = 10
 DIFFERS = (
     "panel= or --study must be the data that the model was fitted to, and this one differs in its "
     "patients, values or columns' roles. For an answer about other patients, such as a subgroup, "
@@ -81,7 +81,7 @@ class Design:
                     plans[name] = plan = study_plan(name, stages, cohort, encoding)
                     plan.require_support(cohort)
                     if len(panel) >= MIN_PATIENTS:
-                        require_takers(plan, cohort, part)
+                        require_takers(plan, cohort)
         problems.raise_any()
         return cls(encoding, cohort, part, plans, panel.records.ids)
 
@@ -124,12 +124,21 @@ def require_panel(panel: object) -> None:
         raise InputError(f"Wrap the table in a Panel first; this is a {type(panel).__name__}.")
 
 
-def require_takers(plan: Plan, cohort: Cohort, part: Tensor) -> None:
-    """Each stage needs patients in every fold, and some to stop on."""
+def require_takers(plan: Plan, cohort: Cohort) -> None:
     for stage in range(plan.tau):
-        takers = cohort.by_patient(plan.stage_rows(cohort, stage)) > 0
-        if takers.sum() < LEAST_TAKERS or not takers[part == STOP].any():
+        takers = cohort.patients_in(plan.stage_rows(cohort, stage))
+        if takers < LEAST_TAKERS:
             raise InputError(
                 f"Too few patients take step {stage + 1} of plan '{plan.name}' and stay observed "
-                f"({int(takers.sum())}) to fit it and to hold some out. Try a more common plan."
+                f"({takers}); {LEAST_TAKERS} are needed. Try a more common plan."
+            )
+
+
+def require_stopping_takers(plan: Plan, design: Design) -> None:
+    """A stage with a network of its own needs some patients to stop on."""
+    for stage in range(plan.tau):
+        if not (plan.stage_rows(design.cohort, stage) & design.rows_of(STOP)).any():
+            raise InputError(
+                f"Too few patients take step {stage + 1} of plan '{plan.name}' to fit it a network and to "
+                "hold some out. Try a more common plan, or the default settings."
             )

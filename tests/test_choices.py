@@ -62,6 +62,7 @@ def test_turning_the_question_round_turns_the_answer(model):
     assert forward["verdict"].tolist() == ["worse", "cannot tell", "better"]
     for other in (backward, above):
         assert other["upper"].to_numpy() == pytest.approx(-forward["lower"].to_numpy(), abs=1e-4)
+        assert (other["value"] - other["difference"] + other["lower"] > -1e-9).all()
 
 
 def test_with_no_effect_hardly_anyone_gets_a_verdict():

@@ -78,7 +78,7 @@ def test_a_column_that_varies_is_read_at_the_decision(model, table):
 def test_a_saved_model_keeps_the_named_subgroups_and_needs_the_panel_for_others(model, saved, panel):
     loaded = og.load(saved)
     for at in (1, "all"):
-        pd.testing.assert_frame_equal(*(x.effect("on", "off", at, by="age > 65") for x in (model, loaded)))
+        pd.testing.assert_frame_equal(*(x.effect("on", "off", at, by="AGE>65") for x in (model, loaded)))
     with pytest.raises(og.InputError, match=r"subgroups=.*panel="):
         loaded.effect("on", "off", by="age")
     pd.testing.assert_frame_equal(
@@ -93,6 +93,21 @@ def test_a_tiny_group_cannot_be_worked_out_from_the_others(saved):
     found = og.load(saved).average("on", by="region", force=True)
     assert found["estimate"].isna().tolist() == [False, True, False, True]
     assert "island" not in (saved / "model.json").read_text()
+
+
+def test_nor_can_two_small_groups_together():
+    table = plain_table(noisy(lambda x: 1.0), 300, 1)
+    table["site"] = np.select([table["id"] < 6, table["id"] < 12, table["id"] < 120], ["a", "b", "c"], "d")
+    table.loc[:11, "A"] = [1, *[0] * 10, 1]
+    study = quick_estimator({"on": [1]}, subgroups="site").fit(plain_panel(table, static="site")).study
+    for part in (lambda x: x.everyone, lambda x: x.horizons.everyone):
+        kept = [part(x).averages[0].estimate[0, 0, 0] for x in study.evidence.subgroups["site"].values()]
+        assert np.isnan(kept).tolist() == [True, True, True, False]
+
+
+def test_thirds_are_those_of_the_decision(table):
+    model = quick_estimator(PLANS).fit(plain_panel(table.assign(L=table["L"] + 10 * table["t"])))
+    assert model.average("on", by="L")["patients"].tolist() == pytest.approx([500] * 3, abs=70)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +167,7 @@ def test_a_clustered_error_is_that_of_the_clusters_summed_influence(simple):
     effect = model.effect("on", "off")
     assert effect.se == pytest.approx(np.sqrt((totals**2).sum() * 8 / 7))
     assert (effect.upper - effect.estimate) / effect.se == pytest.approx(2.37, abs=0.05)  # Student's, with 7
+    assert np.isnan(model.heterogeneity("on", "off").p_value)
 
 
 def test_clusters_do_not_depend_on_their_names_or_the_rows_order(simple):
@@ -196,6 +212,7 @@ def test_a_blank_propensity_is_estimated(simple):
         ({"propensity": "percent"}, "not a chance between 0 and 1"),
         ({"propensity": {0: "p"}}, "does not fit the table"),
         ({"propensity": "own"}, "does not fit the table"),
+        ({"propensity": 0.5}, "'L' predicts the treatment beyond it"),
         ({"propensity": 0.9}, "does not fit the table"),
         ({"propensity": 1.0}, "has a propensity of 0"),
         ({"propensity": {0: 0.5, 1: 0.7}}, "do not add up to 1"),
@@ -211,4 +228,4 @@ def test_bad_clusters_and_propensities_are_refused(stated, message):
         two=table["id"] % 2, gaps=table["id"].replace(0, np.nan), p=p, percent=100 * p, own=own
     )
     with pytest.raises(og.InputError, match=message):
-        og.Panel(table, **PLAIN, **stated)
+        quick_estimator(PLANS).check(og.Panel(table, **PLAIN, **stated))

@@ -236,3 +236,18 @@ def test_a_thin_tail_withholds_nothing_and_a_large_one_does():
     slight, share = answer(2.8)
     assert share > 0.02 and abs(slight.estimate) < 3 * slight.se
     assert "hardly anyone like them" in answer(6.0)[0].reason
+
+
+def test_a_mean_of_rare_large_costs_allows_for_those_that_no_follower_had():
+    covered = 0
+    for seed in range(100, 130):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(
+            {"id": range(150), "t": 0, "L": rng.standard_normal(150), "A": rng.integers(2, size=150)}
+        )
+        table["Y"] = (rng.random(150) < 0.2) * rng.lognormal(0, 1.3, 150)
+        mean = quick({"on": [1]}, og.Panel(table, **ROLES, outcome="Y", after_treatment=["Y"])).average(
+            "on", force=True
+        )
+        covered += mean.lower <= 0.2 * math.exp(1.3**2 / 2) <= mean.upper
+    assert covered >= 27

@@ -531,9 +531,9 @@ class Estimator:
     def influence(
         self,
         plan: str,
+        reference: str | None = None,
         at: At = None,
         *,
-        reference: str | None = None,
         below: float | None = None,
         above: float | None = None,
         outcome: str | None = None,
@@ -545,8 +545,8 @@ class Estimator:
 
         Args:
             plan: A fitted plan's name.
-            at: As for `average`, like all that follow. A loaded model needs `panel`.
             reference: Another plan, for the influence on the difference from it.
+            at: As for `average`, like all that follow. A loaded model needs `panel`.
 
         Returns:
             By patient. If they are independent, the standard error of their mean is the answer's.

@@ -17,9 +17,15 @@ from orthogen.tables.subgroups import subgroups_of
 COLUMNS = ("estimate", "lower", "upper", "se", "patients", "followers", "effective", "reason")
 
 
+def spelling(by: object) -> str:
+    return "".join(fold(by).split())
+
+
 def subpopulations(whole: Population, by: str) -> dict[str, Population]:
     """By label. They use the stored averages where the model has them."""
-    stored = next((x for name, x in whole.model.evidence.subgroups.items() if fold(name) == fold(by)), None)
+    stored = next(
+        (x for name, x in whole.model.evidence.subgroups.items() if spelling(name) == spelling(by)), None
+    )
     if stored is not None and whole.survey is None:
         return {label: replace(whole, tallies=tallies) for label, tallies in stored.items()}
     named = ", ".join(whole.model.evidence.subgroups) or "none"
@@ -28,7 +34,9 @@ def subpopulations(whole: Population, by: str) -> dict[str, Population]:
     )
     means: dict[int, list[float]] = {place: [] for place in range(len(survey.measures))}
     found = {}
-    for label, group in subgroups_of(by, survey.design).items():
+    for label, group in subgroups_of(
+        by, survey.design, next(iter(whole.model.plans.values())).decision
+    ).items():
         patients = survey.within(group.rows)
         tallies = (stored or {}).get(label) or Tallies.of(patients, means, None, group.described)
         found[label] = replace(whole, tallies=tallies, survey=lambda patients=patients: patients)  # type: ignore[misc]

@@ -133,8 +133,9 @@ def compare_plans(
             lower, upper = error_range(
                 opinion, query, judged, table["difference"].to_numpy(), statistic, critical
             )
-            table.loc[judged, "lower"] = lower
-            table.loc[judged, "upper"] = upper
+            low, high = statistic.bounds
+            table.loc[judged, "lower"] = np.maximum(lower, low - base_value[judged])
+            table.loc[judged, "upper"] = np.minimum(upper, high - base_value[judged])
             table.loc[judged, "verdict"] = np.select([upper < 0, lower > 0], WORDS[prefer], CANNOT_TELL)
         tables[name] = table
     order = pd.MultiIndex.from_product([base.ids, asked.plans], names=[base.ids.name, "plan"])
@@ -204,10 +205,9 @@ def error_range(
     )
     centre = statistic.factor * centre
     margin = abs(statistic.factor) * widened(critical, opinion.freedom) * se
-    low, high = statistic.bounds
     lower = np.minimum(centre - margin, predicted[patients])
     upper = np.maximum(centre + margin, predicted[patients])
-    return lower.clip(min=low - high), upper.clip(max=high - low)
+    return lower, upper
 
 
 def of_patients(table: pd.DataFrame, ids: Sequence[object]) -> pd.DataFrame:

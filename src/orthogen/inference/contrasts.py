@@ -26,6 +26,7 @@ from orthogen.regression.penalised import Posterior, Target, settle
 from orthogen.regression.search import PRESENT_GROUP, Found, merged
 
 MOST_ROWS = 100_000
+LEAST_TESTED = 15  # units; with fewer, no variation could reach significance
 LEAST_CHANCE = 1e-3
 UNSEEN_VARIATION = (
     4.0  # patients may differ by twice the average's standard error without the data showing it
@@ -86,7 +87,7 @@ class Contraster:
 
     def variation(self, pair: tuple[int, int], slot: int) -> Variation | None:
         differences = self._differences(pair, slot)
-        if differences is None:
+        if differences is None or len(self.survey.cohort.unit[differences.rows].unique()) < LEAST_TESTED:
             return None
         names = self.survey.design.encoding.token_names
         return variation(self.survey.regressor.columns, *differences, names)

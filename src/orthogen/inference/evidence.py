@@ -1,10 +1,10 @@
 """All the aggregates that say whether a fit can be believed. None of them holds a patient's row."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
-from torch import Tensor
 
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.audit import Audit
@@ -14,9 +14,10 @@ from orthogen.diagnostics.risk_calibration import RiskCalibration
 from orthogen.diagnostics.scores import Score
 from orthogen.inference.horizons import Horizons, HorizonSurvey
 from orthogen.inference.measures import Measure
+from orthogen.inference.siblings import narrowed_shielded, shielded
 from orthogen.inference.survey import Cuts, Survey, Tally
 from orthogen.tables.outcomes import Outcome
-from orthogen.tables.subgroups import Subgroup, subgroups_of
+from orthogen.tables.subgroups import subgroups_of
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,9 @@ class Evidence:
         return Tallies(self.everyone, self.supported, self.horizons, unsupported)
 
 
+Part = TypeVar("Part", Tallies, Horizons)
+
+
 def stored_cuts(outcome: Outcome, thresholds: Sequence[float]) -> list[float]:
     cuts = [outcome.cut(threshold, above) for threshold in thresholds for above in (False, True)]
     return np.unique(cuts).tolist()
@@ -129,24 +133,26 @@ def gather_evidence(
         )
         for windows in survey.windows
     }
-    divisions = {by: subgroups_of(by, survey.design) for by in subgroups}
-    by_group = {
-        by: {
-            label: tallies(survey.within(group.rows, guarded(divisions, by, label)), named, group.described)
-            for label, group in groups.items()
-        }
-        for by, groups in divisions.items()
-    }
+    divisions = {by: subgroups_of(by, survey.design, decisions[0]) for by in subgroups}
+    by_group = {}
+    for by, groups in divisions.items():
+        others = [x.rows for name, division in divisions.items() if name != by for x in division.values()]
+        # Two groups that differ by a few patients would give those away.
+        found = [
+            tallies(survey.within(group.rows, [group.rows ^ rows for rows in others]), named, group.described)
+            for group in groups.values()
+        ]
+        by_group[by] = dict(zip(groups, with_siblings_shielded(found), strict=True))
     return Evidence(audit, whole.everyone, whole.supported, plans, whole.horizons, by_group)
 
 
-def guarded(divisions: Mapping[str, Mapping[str, Subgroup]], by: str, label: str) -> list[Tensor]:
-    """The sets of rows that a subgroup's averages could give away, beside those of the other subgroups.
+def with_siblings_shielded(groups: list[Tallies]) -> list[Tallies]:
+    def shield(parts: Sequence[Part]) -> list[Part]:
+        everyone = shielded([part.everyone for part in parts])
+        return [
+            replace(part, everyone=own, supported=[narrowed_shielded(x, everyone) for x in part.supported])
+            for part, own in zip(parts, everyone, strict=True)
+        ]
 
-    The whole less all groups but one is that one. So when it is hidden, the smallest of the others is too.
-    """
-    groups = divisions[by]
-    by_size = sorted(groups, key=lambda name: int(groups[name].rows.sum()))
-    shielded = [name for name in groups if name != label and by_size[name == by_size[0]] == label]
-    others = [group for name, division in divisions.items() if name != by for group in division.values()]
-    return [groups[name].rows for name in shielded] + [groups[label].rows ^ other.rows for other in others]
+    horizons = shield([group.horizons for group in groups if group.horizons])
+    return [replace(group, horizons=own) for group, own in zip(shield(groups), horizons, strict=True)]

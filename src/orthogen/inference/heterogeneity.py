@@ -60,7 +60,7 @@ class Heterogeneity:
     def text(self) -> str:
         """The finding alone."""
         if np.isnan(self.p_value):
-            return "too few patients follow both plans to tell whether it differs among patients"
+            return "too few patients or clusters follow both plans to tell whether it differs among patients"
         p_value = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
         if not self.differs:
             return f"no evidence that it differs among the {self.patients} patients ({p_value})"

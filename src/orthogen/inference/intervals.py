@@ -14,12 +14,31 @@ Z = NormalDist().inv_cdf(0.975)
 UNSEEN_EVENTS = 3.0  # the rule of three: none among n patients still allows a rate of 3 / n
 LEAST_EFFECTIVE = 5
 LEAST_CLUSTERS = 4
+MOST_LOG_MARGIN = 1.5
 EVENTS_TO_DOUBLE = 25.0
 
 
 def widened(critical: float, freedom: float) -> float:
     """From a quantile of the normal distribution to Student's."""
     return float(stdtrit(freedom, ndtr(critical))) if freedom != math.inf else critical
+
+
+class Skew(NamedTuple):
+    """Followers who happen to lack an outcome's high values understate both its mean and its error.
+
+    Attributes:
+        floor: The least possible value.
+        top: One that few patients pass.
+    """
+
+    floor: float
+    top: float
+
+    def upper_margin(self, value: float, margin: float, effective: float) -> float:
+        """That of an interval on the log scale, or what a few unseen high values would add."""
+        share = min(margin / max(value - self.floor, 1e-300), MOST_LOG_MARGIN)
+        stretched = margin * math.expm1(share) / share if share else margin
+        return max(stretched, (self.top - value) * UNSEEN_EVENTS / effective)
 
 
 class Side(NamedTuple):
@@ -30,6 +49,7 @@ class Side(NamedTuple):
         effective: The followers' effective number.
         clusters: That of their clusters, which is infinite if patients are independent.
         jump: As in a `Statistic`.
+        skew: Of an outcome with a floor and no ceiling.
     """
 
     value: float
@@ -38,6 +58,7 @@ class Side(NamedTuple):
     clusters: float
     jump: float
     is_risk: bool
+    skew: Skew | None = None
 
     @property
     def unseen(self) -> float:
@@ -50,8 +71,9 @@ class Side(NamedTuple):
             return math.nan, math.nan
         unseen = self.unseen * (critical / Z) ** 2
         if not self.is_risk:
-            margin = max(widened(critical, min(self.effective, self.clusters) - 1) * self.se, unseen)
-            return margin, margin
+            margin = widened(critical, min(self.effective, self.clusters) - 1) * self.se
+            up = margin if self.skew is None else self.skew.upper_margin(self.value, margin, self.effective)
+            return max(margin, unseen), max(up, unseen)
         risk = self.value
         tail = ndtr(-widened(critical, self.clusters - 1))
         size = self._binomial_size

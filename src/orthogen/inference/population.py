@@ -23,6 +23,7 @@ from orthogen.tables.starts import listed_times, require_start
 
 NEEDS_PANEL = "Pass the training data as panel=, or the study file as --study."
 NOT_STORED = f"A saved model does not keep this answer, which could reveal a few patients. {NEEDS_PANEL}"
+LIKE_ANOTHER = " That is so beside a tiny subgroup, and for one that is nearly the same as another named one."
 DOMINATED = (
     "This mean is made up of a few patients' extreme outcomes, so it would reveal them and no interval "
     "holds. Look for errors in those values, or ask for a risk."
@@ -160,7 +161,7 @@ class Population:
         if asked.force or not doubts:
             found = find(signs)
             if found is None:
-                doubts.append(NOT_STORED)
+                doubts.append(NOT_STORED + LIKE_ANOTHER * bool(self.tallies.described))
 
         reading = Reading()
         if found is not None:

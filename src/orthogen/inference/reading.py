@@ -8,10 +8,11 @@ import numpy as np
 from orthogen.inference import intervals
 from orthogen.inference.averages import Averages
 from orthogen.inference.estimate import RATIO
-from orthogen.inference.intervals import Numbers, Side
+from orthogen.inference.intervals import Numbers, Side, Skew
 from orthogen.inference.questions import Asked, Statistic
 from orthogen.inference.standing import Cell
 
+SKEWED = ("skewed", "count")
 LEAST_RISK = 1e-9  # less is the rounding of none
 
 
@@ -37,6 +38,7 @@ def of_same_plans(asked: Asked) -> Reading:
 
 def side_of(found: Found, cell: Cell, column: int, statistic: Statistic) -> Side:
     averages, place = found
+    y = statistic.measure.outcome
     value = statistic.offset + statistic.factor * averages.estimate[cell.slot, place, column]
     if statistic.is_risk and min(value, 1 - value) < LEAST_RISK:
         value = np.round(value)
@@ -48,6 +50,7 @@ def side_of(found: Found, cell: Cell, column: int, statistic: Statistic) -> Side
         clusters=cell.clusters(column),
         jump=abs(statistic.factor) * statistic.jump,
         is_risk=statistic.is_risk,
+        skew=Skew(y.lowest, y.grid[-1]) if y.shape in SKEWED and y.grid else None,
     )
 
 

@@ -75,16 +75,16 @@ class Request:
         with problems.noted():
             self.named_thresholds(design.encoding)
         with problems.noted():
-            self.decisions(design)
+            first = next(iter(self.decisions(design).values()))
+            for by in self.subgroups:
+                with problems.noted():
+                    subgroups_of(by, design, first)
         with problems.noted():
             self.method.require_suited(design.cohort.shape, self.settings)
         cohort = design.cohort
         for plan in [] if self.settings.method.shared else design.plans.values():
             with problems.noted():
                 require_stopping_takers(plan, design)
-        for by in self.subgroups:
-            with problems.noted():
-                subgroups_of(by, design)
         if self.horizon and not cohort.origins(self.horizon).any():
             problems.messages.append(
                 f"horizon is {self.horizon}, and the study's last outcome comes "

@@ -103,6 +103,8 @@ class Standing:
 
     @property
     def population(self) -> str:
+        if self.tallies.described and self.patients < MIN_DISCLOSED:
+            return f"the few patients{self.tallies.described}"
         if not self.restricted:
             return f"all {self.patients} patients{self.tallies.described}"
         everyone = self.tallies.everyone.followers

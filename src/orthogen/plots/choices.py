@@ -29,7 +29,12 @@ def comparison(table: pd.DataFrame, id: object = None) -> Figure:
     Example:
         >>> og.plots.comparison(model.compare_plans(new, "off"), id=0).savefig("choice.png")
     """
-    if not isinstance(table, pd.DataFrame) or "reference" not in table.attrs or table.index.nlevels != 2:
+    if (
+        not isinstance(table, pd.DataFrame)
+        or "reference" not in table.attrs
+        or table.index.nlevels != 2
+        or table.empty
+    ):
         raise InputError("This draws the table that compare_plans gives, or some of its rows.")
     table = table if id is None else of_patients(table, [id])
     return listed(table) if len(table) <= MOST_ROWS else ranked(table)

@@ -17,6 +17,7 @@ from orthogen.tables.encoding import Encoding
 from orthogen.tables.event_like import require_ordinary_outcomes
 from orthogen.tables.fingerprints import OF_GRIDS, fingerprint, grid_fingerprint
 from orthogen.tables.panel import Panel
+from orthogen.tables.propensities import require_whole_story
 from orthogen.tables.starts import with_starts
 from orthogen.training.seeds import derive_seed
 
@@ -76,6 +77,8 @@ class Design:
         with problems.noted():
             encoding = Encoding.fit(panel, (part == TRAIN).numpy())
             cohort = encoding.encode(encoding.timeline(panel.records))
+            with problems.noted():
+                require_whole_story(cohort, encoding.token_names)
             for name, stages in written.items():
                 with problems.noted():
                     plans[name] = plan = study_plan(name, stages, cohort, encoding)

@@ -5,7 +5,9 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+import torch
 
+from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.plans.rules import level_of
@@ -17,6 +19,9 @@ from orthogen.tables.roles import Roles
 ROUNDING = 0.011  # for each level, as when a third is written 0.33
 MISFIT_ERRORS = 5.0
 MISFIT = 0.05
+PREDICTING_ERRORS = 4.2
+PREDICTING = 0.1  # a correlation
+MOST_ROWS = 100_000
 
 
 def stated_propensity(stated: object) -> dict[str, str | float]:
@@ -86,3 +91,24 @@ def require_fitting(took: np.ndarray, chance: Array, level: str) -> None:
                 f"averages {chance[rows].mean():.2f}, a share of {took[rows].mean():.2f} had it. It must be "
                 "the chance of the level that it is listed under, whichever the row got."
             )
+
+
+def require_whole_story(cohort: Cohort, names: list[str]) -> None:
+    """No column predicts who is treated beyond the true chances. `names` are those of a token."""
+    if cohort.propensities is None:
+        return
+    known = cohort.at_risk & (cohort.treatments != UNKNOWN) & ~cohort.propensities[:, 0].isnan()
+    rows = known.nonzero()[:MOST_ROWS, 0]
+    x = cohort.histories.tokens[rows].double()
+    x = x - x.mean(0)
+    surprise = (cohort.treatments[rows, None] == torch.arange(cohort.levels)).double() - cohort.propensities[
+        rows
+    ]
+    score = (x.T @ surprise).abs()
+    is_clear = score > PREDICTING_ERRORS * (x.square().T @ surprise.square()).sqrt()
+    correlation = is_clear * score / torch.outer(x.norm(dim=0), surprise.norm(dim=0)).clamp(min=1e-9)
+    if correlation.max() > PREDICTING:
+        raise InputError(
+            f"The propensity does not fit the table: '{names[int(correlation.amax(1).argmax())]}' predicts "
+            "the treatment beyond it. Leave propensity out, unless treatments were drawn with these chances."
+        )

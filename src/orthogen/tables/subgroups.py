@@ -28,22 +28,26 @@ class Subgroup(NamedTuple):
     described: str
 
 
-def subgroups_of(by: object, design: Design) -> dict[str, Subgroup]:
-    """By label. Together they have every row at which a plan can start, and none is empty."""
+def subgroups_of(by: object, design: Design, step: int) -> dict[str, Subgroup]:
+    """By label. Together they have every row at which a plan can start. Thirds are those of one `step`."""
     if not isinstance(by, str):
         raise InputError(f'A subgroup is one column, or a condition such as "age > 65", not {by!r}.')
     vocabulary = design.encoding.vocabulary
+    cluster = design.encoding.roles.cluster
     cohort = design.cohort
     origins = torch.stack([plan.origins(cohort) for plan in design.plans.values()]).any(0).numpy()
     name = next((name for name in vocabulary.columns if fold(name) == fold(by)), None)
     if name == design.encoding.roles.time:
         raise InputError(f"'{name}' is the time, so it makes no subgroups. Ask about each time with at=.")
+    if name is None and cluster is not None and fold(by) == fold(cluster):
+        raise InputError(f"'{by}' is only the cluster. For subgroups by it, list it under static too.")
     if name is None:
         groups = by_condition(by.strip(), design)
     else:
         values = cohort.state[name].numpy()
         readings = Readings.of(values[origins], cohort.layout.patient[origins])
-        groups = by_column(as_written(name), values, readings, vocabulary.columns[name])
+        then = values[cohort.at(step).numpy() & ~np.isnan(values)]
+        groups = by_column(as_written(name), values, readings, then, vocabulary.columns[name])
     found = {
         label: Subgroup(torch.from_numpy(rows), f" with {text}")
         for label, (rows, text) in groups.items()
@@ -74,7 +78,7 @@ def by_condition(text: str, design: Design) -> dict[str, tuple[np.ndarray, str]]
 
 
 def by_column(
-    name: str, values: Array, at_origins: Readings, levels: list[str] | None
+    name: str, values: Array, at_origins: Readings, at_decision: Array, levels: list[str] | None
 ) -> dict[str, tuple[np.ndarray, str]]:
     """No label is a value that only a few patients have."""
     if levels is not None:
@@ -86,13 +90,13 @@ def by_column(
         is_other = ~np.isin(values, list(exact.values())) & ~np.isnan(values)
         groups["(rare values)"] = is_other, f"a rare value of {name}"
     else:
-        groups = thirds(name, values, at_origins.values)
+        groups = thirds(name, values, at_decision if len(at_decision) else at_origins.values)
     return groups | {"(missing)": (np.isnan(values), f"missing({name})")}
 
 
-def thirds(name: str, values: Array, at_origins: Array) -> dict[str, tuple[np.ndarray, str]]:
+def thirds(name: str, values: Array, sample: Array) -> dict[str, tuple[np.ndarray, str]]:
     """Ties may make them uneven, or fewer."""
-    ranges = np.quantile(at_origins, THIRDS)
+    ranges = np.quantile(sample, THIRDS)
     cuts = sorted({low if low == high else roundest(low, high) for low, high in ranges.tolist()})
     groups = {}
     for low, high in pairwise([-np.inf, *cuts, np.inf]):

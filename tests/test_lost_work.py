@@ -83,7 +83,7 @@ def test_ctrl_c_in_the_library_is_a_keyboard_interrupt_every_time(clinic_panel, 
     signal_while_training(monkeypatch, signal.SIGINT)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            quick_estimator({"on": [1]}).fit(clinic_panel)
+            quick_estimator({"on": [1]}, compare=True).fit(clinic_panel)
 
 
 def test_sigterm_in_the_library_ends_the_process_as_it_would_any_other():

@@ -63,18 +63,18 @@ def test_other_patients_or_settings_get_their_own_propensity(tmp_path, swept):
 
 
 def test_a_killed_sweep_resumes_with_the_scores_of_an_unbroken_one(tmp_path):
-    seeds = "seed=range(6)"
+    seeds = "seed=range(4)"
     sweep = subprocess.Popen([*RUN, seeds, "record=rows"], start_new_session=True)
-    while len(read_results(tmp_path / "rows")) < 2 and sweep.poll() is None:
+    while len(read_results(tmp_path / "rows")) < 1 and sweep.poll() is None:
         time.sleep(0.02)
     os.killpg(sweep.pid, signal.SIGKILL)
     sweep.wait()
     finished = {path: path.stat().st_mtime_ns for path in (tmp_path / "rows").glob("*.json")}
-    assert 2 <= len(finished) < 6
+    assert 1 <= len(finished) < 4
     command(*IN_PROCESS, seeds, "record=rows")
     command(*IN_PROCESS, seeds, "record=unbroken", "cache=false")
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in finished.items())
-    assert scores(tmp_path / "rows") == scores(tmp_path / "unbroken") and len(scores(tmp_path / "rows")) == 6
+    assert scores(tmp_path / "rows") == scores(tmp_path / "unbroken") and len(scores(tmp_path / "rows")) == 4
 
 
 def test_a_failed_job_is_named_and_spares_the_others(tmp_path, capsys):

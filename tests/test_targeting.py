@@ -239,7 +239,7 @@ def test_a_thin_tail_withholds_nothing_and_a_large_one_does():
 
 
 def test_a_mean_of_rare_large_costs_allows_for_those_that_no_follower_had():
-    covered = 0
+    covered = symmetric = 0
     for seed in range(100, 130):
         rng = np.random.default_rng(seed)
         table = pd.DataFrame(
@@ -249,5 +249,7 @@ def test_a_mean_of_rare_large_costs_allows_for_those_that_no_follower_had():
         mean = quick({"on": [1]}, og.Panel(table, **ROLES, outcome="Y", after_treatment=["Y"])).average(
             "on", force=True
         )
-        covered += mean.lower <= 0.2 * math.exp(1.3**2 / 2) <= mean.upper
-    assert covered >= 27
+        truth = 0.2 * math.exp(1.3**2 / 2)
+        covered += mean.lower <= truth <= mean.upper
+        symmetric += abs(mean.estimate - truth) <= Z * mean.se
+    assert covered >= max(24, symmetric + 3)

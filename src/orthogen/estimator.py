@@ -522,8 +522,8 @@ class Estimator:
             By patient, and by time for "all": the `weight` that answers use, and the same `uncapped`.
 
         Example:
-            >>> round(float(model.weights("on")["weight"].mean()), 1)
-            1.0
+            >>> int((model.weights("on")["weight"] > 0).sum()) == model.average("on").followers
+            True
         """
         return workings.weights(self._population(panel, among), Asked(self._plans(plan), self._at(at)))
 

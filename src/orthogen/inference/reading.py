@@ -11,8 +11,10 @@ from orthogen.inference.estimate import RATIO
 from orthogen.inference.intervals import Numbers, Side, Skew
 from orthogen.inference.questions import Asked, Statistic
 from orthogen.inference.standing import Cell
+from orthogen.tables.outcomes import Outcome
 
 SKEWED = ("skewed", "count")
+LONG_TAIL = 3.0
 LEAST_RISK = 1e-9  # less is the rounding of none
 
 
@@ -36,9 +38,16 @@ def of_same_plans(asked: Asked) -> Reading:
     return Reading(Numbers(no_effect, no_effect, no_effect, 0.0))
 
 
+def skew_of(y: Outcome) -> Skew | None:
+    """A mass at the floor can hide a long tail from the choice of a shape, so its range counts too."""
+    if not y.grid or math.isinf(y.lowest):
+        return None
+    has_long_tail = y.grid[-1] - y.mean > LONG_TAIL * (y.mean - y.lowest)
+    return Skew(y.lowest, y.grid[-1]) if y.shape in SKEWED or has_long_tail else None
+
+
 def side_of(found: Found, cell: Cell, column: int, statistic: Statistic) -> Side:
     averages, place = found
-    y = statistic.measure.outcome
     value = statistic.offset + statistic.factor * averages.estimate[cell.slot, place, column]
     if statistic.is_risk and min(value, 1 - value) < LEAST_RISK:
         value = np.round(value)
@@ -50,7 +59,7 @@ def side_of(found: Found, cell: Cell, column: int, statistic: Statistic) -> Side
         clusters=cell.clusters(column),
         jump=abs(statistic.factor) * statistic.jump,
         is_risk=statistic.is_risk,
-        skew=Skew(y.lowest, y.grid[-1]) if y.shape in SKEWED and y.grid else None,
+        skew=skew_of(statistic.measure.outcome),
     )
 
 

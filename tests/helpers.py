@@ -29,6 +29,7 @@ TINY = [
     "dataset.test=4",
     "trainer.epochs=1",
     "trainer.min_steps=0",
+    "method.grown_rows=0",
     "tau=2",
 ]
 

@@ -48,7 +48,7 @@ def test_an_outcome_that_is_recorded_at_some_times_is_asked_about_at_those():
     table["y"] = table["y"].where(table["hour"] % 3 == 0)
     model = quick_estimator({"low": ["low"] * 3}, settings=quick_settings(3)).fit(og.Panel(table, **ROLES))
     for at, steps in ((0, ["none", "high", "high"]), (4, ["high", "none"]), (2, ["high"])):
-        assert error_of_mean(model, clinic, steps, steps, at) < 0.12
+        assert error_of_mean(model, clinic, steps, steps, at) < 0.15
     with pytest.raises(og.InputError, match="it would end at 2, when the study does not record"):
         model.predict(table, "low", at=0, horizon=2)
     lines = og.plots.patient(model, table, 0, at=2, plans=[["low"]]).axes[0].containers

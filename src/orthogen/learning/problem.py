@@ -24,7 +24,6 @@ from orthogen.training.batches import Objective
 from orthogen.training.runtime import Runtime, State, Task
 from orthogen.training.seeds import derive_seed, seeded
 
-FEW_ROWS = 25_000
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -120,7 +119,8 @@ class Problem:
     @property
     def grows_terms(self) -> bool:
         """Whether networks start from a regression with curves. With many rows they learn those alone."""
-        return self.settings.method.location_scale and self.train.rows <= FEW_ROWS
+        method = self.settings.method
+        return method.location_scale and self.train.rows <= method.grown_rows
 
     @cached_property
     def fold_of(self) -> Tensor:

@@ -44,6 +44,7 @@ class MethodSettings:
         self_normalise: Whether a risk is divided by the sum of its weights, or by its rows as in Eq. 26.
         skip_unweighted: Whether batches leave out the rows without weight. If few patients have any,
             an epoch then has fewer updates.
+        grown_rows: Up to so many training rows, a start takes on curves and interactions.
     """
 
     shared: bool = True
@@ -63,6 +64,7 @@ class MethodSettings:
     score_floor: float | None = -10.0
     self_normalise: bool = True
     skip_unweighted: bool = True
+    grown_rows: int = 25_000
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "folds", "draws", "validation_draws", "rollout_width", "horizons")

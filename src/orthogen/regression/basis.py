@@ -27,13 +27,16 @@ class Basis:
 
     def __call__(self, x: Tensor) -> Tensor:
         """From (rows, columns) to (rows, terms)."""
+        by_column = x.T.contiguous()  # whole rows are far quicker to gather
         values = None
-        for column, form in zip(self.column.T, self.form.to(x.dtype).permute(1, 2, 0), strict=True):
+        for column, form in zip(
+            self.column.T, self.form.to(x.dtype).permute(1, 2, 0)[..., None], strict=True
+        ):
             knot, slope, low, high = form
-            factor = x.index_select(1, column).sub_(knot).mul_(slope).clamp_(low, high)
+            factor = by_column.index_select(0, column).sub_(knot).mul_(slope).clamp_(low, high)
             values = factor if values is None else values.mul_(factor)
         assert values is not None
-        return values
+        return values.T
 
     def select(self, terms: slice | Tensor) -> "Basis":
         return Basis(self.column[terms], self.form[terms])

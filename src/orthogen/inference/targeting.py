@@ -137,6 +137,7 @@ class Targeting:
         scales = count / sums(ratios, slot, slots).clamp(min=1e-12)
         value = chain.observed.double().clone()
         errors = torch.zeros_like(value)
+        remainder = value.new_zeros(slots, value.shape[1])
         for number in reversed(range(len(self.stages))):
             stage = self.stages[number]
             mine = counted[stage.places]
@@ -145,17 +146,21 @@ class Targeting:
             scale = scales[shift.slot, number, None]
             survives = stage.survives[mine]
             following = value[places]
-            predicted, error = shift(chain.onward[number][mine], following, ratios[places, number] * survives)
+            predicted, error, left = shift(
+                chain.onward[number][mine], following, ratios[places, number] * survives
+            )
             if self.cohort.events:
                 following = torch.where(survives[:, None], predicted, following)
                 hazards = stage.hazards[mine]
                 predicted = predicted * (1 - hazards.sum(1, keepdim=True))
                 predicted = predicted + hazards if chain.of_events else predicted
-                predicted, of_status = shift(predicted, following, stage.until_status[mine])
+                predicted, of_status, status_left = shift(predicted, following, stage.until_status[mine])
                 error += of_status
+                left += status_left
             errors[places] += scale * error * stage.stretch[mine, None]
+            remainder += scales[:, number, None] * left
             value[places] = predicted
-        return (value + errors - (sums(errors, slot, slots) / count)[slot]) * counted[:, None]
+        return (value + errors + ((remainder - sums(errors, slot, slots)) / count)[slot]) * counted[:, None]
 
     @cached_property
     def _uncapped(self) -> Tensor:
@@ -207,8 +212,13 @@ class Shift:
     slots: int
     bounded: bool
 
-    def __call__(self, predicted: Tensor, observed: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The shifted predictions, and each one's weighted error. All but the `weight` are (places, k)."""
+    def __call__(self, predicted: Tensor, observed: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From predictions and what followed them, (places, k).
+
+        Returns:
+            The shifted predictions; each one's weighted error; and by slot, the weighted residual that the
+            prior on a logit's shift has left, which the estimate must add or be biased.
+        """
         predicted = predicted.double()
         used = (weight > 0).nonzero()[:, 0]
         slot = self.slot[used]
@@ -228,8 +238,9 @@ class Shift:
         # A heavy follower draws the shift toward their own outcome, which hides that much of their error.
         hidden = 1 - share.clamp(max=MOST_LEVERAGE)
         error = torch.zeros_like(shifted)
-        error[used] = weight[used, None] * (observed[used] - shifted[used]) / hidden
-        return shifted, error
+        residual = weight[used, None] * (observed[used] - shifted[used])
+        error[used] = residual / hidden
+        return shifted, error, sums(residual, slot, self.slots)
 
 
 def logit_shift(

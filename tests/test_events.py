@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from own_parts import Constant
 from scipy.special import expit
+from test_flags import LAYOUTS, ROLES, STOPPED
 
 import orthogen as og
 from orthogen.app.check import check_study
@@ -21,8 +22,6 @@ WARD = Ward(competing=True, dropout=True, confounding=0.6, steps=4)
 TABLE = WARD.table(3000, np.random.default_rng(100))
 NEW = WARD.table(200, np.random.default_rng(101)).query("hour == 0")
 PLANS = {"on": [1, 1, 1], "off": [0, 0, 0]}
-FLAGS = {"event": "died", "competing": "transplant", "censored": "lost"}
-ROLES = WARD_ROLES | FLAGS | {"after_treatment": list(FLAGS.values())}
 EVERYONE = WARD.table(20_000, np.random.default_rng(102)).query("hour == 0")
 
 
@@ -182,9 +181,6 @@ def test_calibration_catches_risks_that_are_too_low_or_too_alike():
         for predicted in (risk, risk / 2, 0.9 * risk.mean() + 0.1 * risk)
     ]
     assert verdicts == ["pass", "fail", "fail"]
-
-
-STOPPED = Ward(steps=4).table(400, np.random.default_rng(100)).drop(columns=["lost", "transplant"])
 
 
 def test_a_method_without_risks_is_refused():

@@ -7,7 +7,6 @@ import torch
 from helpers import quick_estimator
 from hypothesis import given
 from hypothesis import strategies as st
-from test_events import ROLES, STOPPED
 
 import orthogen as og
 from orthogen.app.check import check_study
@@ -16,6 +15,9 @@ from orthogen.data.cohort import Status
 from orthogen.tables.fingerprints import fingerprint
 from orthogen.tables.timeline import Timeline
 
+FLAGS = {"event": "died", "competing": "transplant", "censored": "lost"}
+ROLES = WARD_ROLES | FLAGS | {"after_treatment": list(FLAGS.values())}
+STOPPED = Ward(steps=4).table(400, np.random.default_rng(100)).drop(columns=["lost", "transplant"])
 EVER = STOPPED.groupby("patient")["died"].transform("max")
 LAST = ~STOPPED["patient"].duplicated(keep="last")
 LATER = STOPPED.query("died == 1").merge(pd.Series(range(4), name="later"), how="cross").query("later > hour")

@@ -15,7 +15,7 @@ from orthogen.inference.fitted import FittedStudy
 from orthogen.inference.groups import POOLED, Group
 from orthogen.inference.horizons import Horizons, HorizonSurvey
 from orthogen.inference.questions import Asked, At, Statistic
-from orthogen.inference.reading import Found, Reading, of_same_plans, read
+from orthogen.inference.reading import Found, Reported, of_same_plans, read
 from orthogen.inference.standing import Cell, Standing
 from orthogen.inference.survey import Survey
 from orthogen.plans.rules import same_steps
@@ -163,12 +163,12 @@ class Population:
             if found is None:
                 doubts.append(NOT_STORED + LIKE_ANOTHER * bool(self.tallies.described))
 
-        reading = Reading()
+        reported = Reported()
         if found is not None:
-            reading = read(found, cell, asked, statistic) if signs.any() else of_same_plans(asked)
-        if reading.reason:
-            doubts.append(reading.reason)
-        numbers = reading.numbers
+            reported = read(found, cell, asked, statistic) if signs.any() else of_same_plans(asked)
+        if reported.reason:
+            doubts.append(reported.reason)
+        numbers = reported.numbers
         encoding = self.model.encoding
         decision_time, outcome_time = statistic.times(encoding, standing.slot, horizon)
         return Estimate(
@@ -184,7 +184,7 @@ class Population:
             followers=int(cell.least(cell.followers.followers)),
             effective=cell.least(cell.followers.effective),
             basis=cell.basis,
-            averages=reading.averages,
+            averages=reported.averages,
             reason=" ".join(doubts),
             note=statistic.note(self.model, asked.plans),
             scale=asked.scale,

@@ -25,7 +25,7 @@ class Found(NamedTuple):
     place: int
 
 
-class Reading(NamedTuple):
+class Reported(NamedTuple):
     """An answer's numbers, with each plan's own average if it is an effect, or the reason why it has none."""
 
     numbers: Numbers = Numbers()
@@ -33,9 +33,9 @@ class Reading(NamedTuple):
     reason: str = ""
 
 
-def of_same_plans(asked: Asked) -> Reading:
+def of_same_plans(asked: Asked) -> Reported:
     no_effect = float(asked.scale == RATIO)
-    return Reading(Numbers(no_effect, no_effect, no_effect, 0.0))
+    return Reported(Numbers(no_effect, no_effect, no_effect, 0.0))
 
 
 def skew_of(y: Outcome) -> Skew | None:
@@ -63,13 +63,13 @@ def side_of(found: Found, cell: Cell, column: int, statistic: Statistic) -> Side
     )
 
 
-def read(found: Found, cell: Cell, asked: Asked, statistic: Statistic) -> Reading:
+def read(found: Found, cell: Cell, asked: Asked, statistic: Statistic) -> Reported:
     """Of one plan, or of two that differ."""
     columns = [cell.columns[name] for name in asked.plans]
     sides = [side_of(found, cell, column, statistic) for column in columns]
     low, high = statistic.bounds
     if len(sides) == 1:
-        return Reading(intervals.average(sides[0], asked.critical).within(low, high))
+        return Reported(intervals.average(sides[0], asked.critical).within(low, high))
     first, second = sides
     covariance = found.averages.covariance[cell.slot, found.place][np.ix_(columns, columns)]
     spread = math.sqrt(max(covariance[0, 0] * covariance[1, 1], 0))
@@ -77,10 +77,10 @@ def read(found: Found, cell: Cell, asked: Asked, statistic: Statistic) -> Readin
     averages = first.value, second.value
     if asked.scale != RATIO:
         numbers = intervals.difference(first, second, correlation, asked.critical)
-        return Reading(numbers.within(low - high, high - low), averages)
+        return Reported(numbers.within(low - high, high - low), averages)
     if reason := why_no_ratio(sides, asked):
-        return Reading(reason=f"{reason} Ask for the difference.")
-    return Reading(intervals.ratio(first, second, correlation, asked.critical), averages)
+        return Reported(reason=f"{reason} Ask for the difference.")
+    return Reported(intervals.ratio(first, second, correlation, asked.critical), averages)
 
 
 def why_no_ratio(sides: list[Side], asked: Asked) -> str:

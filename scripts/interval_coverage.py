@@ -1,6 +1,7 @@
 """Do the 95% intervals cover, on seven kinds of small study? `make coverage`; it resumes."""
 
 import argparse
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,16 @@ def summary(name: str, studies: list[list[Answer]]) -> dict[str, Any]:
     }
 
 
+def beside_earlier(rows: list[dict[str, Any]], path: Path) -> list[dict[str, Any]]:
+    """A process that was not run keeps its row, which then names the commit that gave it."""
+    earlier = json.loads(path.read_bytes()) if path.exists() else {"rows": []}
+    kept = {
+        row["process"]: row | {"earlier_commit": row.get("earlier_commit") or earlier["commit"]}
+        for row in earlier["rows"]
+    }
+    return list((kept | {row["process"]: row for row in rows}).values())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
@@ -134,9 +145,11 @@ def main() -> None:
         for name in options.processes:
             studies = parallel(delayed(cached_answers)(name, seed, options.patients) for seed in seeds)
             patients = options.patients or PROCESSES[name].patients
-            rows.append({"process": name, "patients": patients} | summary(name, studies))
+            rows.append(
+                {"process": name, "patients": patients, "studies": options.studies} | summary(name, studies)
+            )
             print(pd.Series(rows[-1]).to_json(), flush=True)
-    record_study(options.out, {"studies": options.studies, "rows": rows})
+    record_study(options.out, {"rows": beside_earlier(rows, options.out)})
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from orthogen.tables.encoding import Encoding
 
 TRAITS_NAMED = 2
 LEAST_TRAIT = 0.5  # SDs
-THIN_ERRORS = 0.5  # standard errors by which the answer would move, if that for a thin tail were off by an SD
+THIN_ERRORS = 1.0  # by which the answer would move, if that for a thin tail were off by a whole SD
 MOST_THIN = 0.1
 
 

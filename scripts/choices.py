@@ -78,7 +78,7 @@ def means(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["seeds", "heterogeneity", "verdicts"])
-    parser.add_argument("--studies", type=int, default=8, help="for verdicts; the test gets 12 times as many")
+    parser.add_argument("--studies", type=int, default=5, help="for verdicts; the test gets 12 times as many")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--out", type=Path, default=Path("results/studies"))
     options = parser.parse_args()

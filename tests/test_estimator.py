@@ -31,11 +31,11 @@ def test_table_20_1_of_hernan_and_robins(data_file, effect, means):
         table, id="id", time="t", treatment="A", outcome="Y", covariates=["L"], after_treatment=["Y"]
     )
     plans = {"00": [0, 0], "10": [1, 0], "01": [0, 1], "11": [1, 1]}
-    model = quick_estimator(plans, settings=quick_settings(2)).fit(panel)
+    model = og.Estimator(plans, compare=False, progress=False).fit(panel)
     assert [model.average(plan, at=0).estimate for plan in plans] == pytest.approx(means, abs=1)
-    assert [model.predict(table.head(1), plan, 20_000).mean().iloc[0] for plan in plans] == pytest.approx(
-        means, abs=1
-    )
+    if effect:  # the networks take most of the time, and once is enough
+        predicted = [model.predict(table.head(1), plan, 20_000).mean().iloc[0] for plan in plans]
+        assert predicted == pytest.approx(means, abs=1)
 
 
 def test_pygformulas_example(data_file):

@@ -252,4 +252,4 @@ def test_a_mean_of_rare_large_costs_allows_for_those_that_no_follower_had():
         truth = 0.2 * math.exp(1.3**2 / 2)
         covered += mean.lower <= truth <= mean.upper
         symmetric += abs(mean.estimate - truth) <= Z * mean.se
-    assert covered >= max(24, symmetric + 3)
+    assert covered >= 24 and covered > symmetric

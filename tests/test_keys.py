@@ -111,8 +111,9 @@ def test_results_of_format_1_open_whole_and_say_what_was_really_run(tmp_path):
     rows = {row["label"]: row for row in read_results(FORMATS / "results_1")}
     for name, old in stored.items():
         assert all(rows[name][field] == old[field] for field in old.keys() - {"settings", "key"})
-    then = [*TINY, "continuation=stagewise", "trainer.backbone_rate=4", "trainer.correction_rate=0.1"]
-    today = Job.composed([*(x for x in then if "grown_rows" not in x), "learner=all"])
+    tiny = [argument for argument in TINY if "grown_rows" not in argument]
+    then = [*tiny, "continuation=stagewise", "trainer.backbone_rate=4", "trainer.correction_rate=0.1"]
+    today = Job.composed([*then, "learner=all"])
     assert rows["plain"]["key"] == rows["ignored"]["key"] == today.key
     assert rows["ignored"]["ignored"] == {"trainer.precision": "bf16-mixed"}
     adamw = [*then, "trainer.optimizer=adamw"]

@@ -12,7 +12,7 @@ GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tabl
 	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
 
 .PHONY: run setup test lint reproduce-tables runtime-table tables pack studies figures benchmark \
-	benchmark-analyst consistency events recovery coverage choices diagnostics compare compare-lmtp \
+	benchmark-analyst benchmark-reading consistency events recovery coverage choices diagnostics compare compare-lmtp \
 	patient-plot
 
 run: $(READY)
@@ -63,6 +63,10 @@ benchmark: $(READY)
 benchmark-analyst: $(READY)
 	$(PY) scripts/benchmark.py analyst
 	$(PY) scripts/benchmark.py uneven
+
+benchmark-reading: $(READY)
+	$(PY) scripts/reading.py start
+	$(PY) scripts/reading.py large
 
 consistency: $(READY)
 	$(PY) scripts/consistency.py

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -85,16 +84,16 @@ def icu(report: Path) -> dict[str, Any]:
         write_example(folder / "fit", kind="icu", patients=5000)
         write_example(folder / "all", kind="icu", patients=7000)
         study = Study.read(folder / "fit" / "study.yaml")
-        table = pd.read_csv(folder / "all" / "patients.csv")
-    model = study.estimator.fit(study.panel)
-    ventilated = table.query("hour == 4 and vent == 1")["stay"]
-    new = table[table["stay"].isin(ventilated) & ~table["stay"].astype(str).isin(study.panel.records.ids)]
+        model = study.estimator.fit(study.panel)
+        new = model.read(folder / "all" / "records", at=5)
+    on = new.encoding.levels.index("1")
+    asked = (new.at_decision(new.cohort.state["vent"]) == on) & ~new.records.ids.isin(study.panel.records.ids)
     report.parent.mkdir(parents=True, exist_ok=True)
     report.write_text(render_report(model, Question()), encoding="utf-8")
     return {
-        "ventilated_at_hour_4": new["stay"].nunique(),
+        "ventilated_at_hour_4": int(asked.sum()),
         "share_given": {
-            plan: float(model.predict(new, plan, 1, at=5).supported.mean()) for plan in model.plans
+            plan: float(model.predict(new, plan, 1).supported[asked].mean()) for plan in model.plans
         },
         "flags": [
             line for plan in model.plans for line in overlap_findings(model, plan, model.average(plan))

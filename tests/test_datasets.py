@@ -13,6 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orthogen.app.examples import icu_study
+from orthogen.app.study import Study
 from orthogen.benchmarks import synthetic
 from orthogen.benchmarks.icu import fill_and_scale, simulate_semi
 from orthogen.benchmarks.metrics import crps, gaussian_crps, transport_cost, wasserstein
@@ -212,3 +214,16 @@ def test_the_median_and_the_worst_patients_share():
     shifts = np.where(np.arange(100) < 2, 7.0, 1.0)[:, None, None]
     figures = scorer.figures(scorer.truth + shifts)
     assert figures == pytest.approx({"score": 3 * 1.96, "median": 3, "worst_share": 0.5})
+
+
+def test_resampling_the_raw_icu_records_agrees_with_the_benchmarks_own_parser(data_file, tmp_path):
+    archive = data_file("physionet2012/set-a.tar.gz")
+    (tmp_path / "study.yaml").write_text(icu_study().replace("file: records", f"file: {archive}"))
+    records = Study.read(tmp_path / "study.yaml").panel.records
+    stays = physionet.to_stays(physionet.read_archive(archive))
+    pressure = records.layout.grid(records.values["DiasABP"], 20, np.nan)
+    kept = ~np.isnan(records.static["Gender"]) & ((~np.isnan(pressure)).sum(1) >= 10)
+    np.testing.assert_allclose(pressure[kept], stays.pressure)
+    vent = np.array(records.labels["vent"], float)[records.values["vent"].astype(int)]
+    vent = records.layout.grid(vent, 20, np.nan)[kept]
+    assert (vent == stays.ventilated)[~np.isnan(vent)].all() and np.isnan(vent).mean() < 0.01

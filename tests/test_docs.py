@@ -54,6 +54,12 @@ def test_the_readme_and_the_analysts_pages():
     assert "better" in set(follow("docs/choices.md")["table"]["verdict"])
 
 
+def test_the_page_on_records_prints_what_it_shows(capsys):
+    follow("docs/records.md")
+    shown = re.findall(r"^# (.*)", "".join(code for _, code in blocks("docs/records.md")), re.MULTILINE)
+    assert capsys.readouterr().out.split() == " ".join(shown).split()
+
+
 def test_the_study_of_mortality():
     names = follow("docs/events.md")
     assert names["curve"].loc[1, "estimate"] < 0 and names["p"].risk().between(0, 1).all()
@@ -62,7 +68,10 @@ def test_the_study_of_mortality():
 def test_the_icu_tutorial(data_file):
     data_file("physionet2012/set-c.tar.gz")
     names = follow("docs/tutorial.md")
-    assert len(names["ventilated"]) and names["on"].supported[names["ventilated"]].all()
+    new = names["new"]
+    ventilated = new.at_decision(new.cohort.state["vent"]) == new.encoding.levels.index("1")
+    assert ventilated.any() and names["on"].supported[ventilated].all()
+    assert not names["off"].supported[ventilated].any()
     assert "Poor overlap" in Path("icu/model/report.html").read_text()
 
 

@@ -54,10 +54,12 @@ def test_ages_join_by_id_and_only_the_papers_filling_crosses_patients(store):
     assert np.isnan(ours.covariates[0, 0, 0]) and papers.covariates[0, 0, 0] == 77
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".parquet"])
 def test_the_hourly_table_reads_the_same_from_other_formats(store, tmp_path, suffix):
     table, path = mimic.read_store(store).sample(frac=1, random_state=0), tmp_path / f"hourly{suffix}"
-    table.to_csv(path, index=False) if suffix == ".csv" else table.to_parquet(path)
+    table.to_csv(path, index=False) if "csv" in suffix else table.set_index(
+        ["icustay_id", "hours_in"]
+    ).to_parquet(path)
     assert mimic.MimicSemi(path=str(path)).fingerprint() == mimic.MimicSemi(path=str(store)).fingerprint()
 
 

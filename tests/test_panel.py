@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
 from orthogen.plans.rules import resolve_plan
-from orthogen.readers.cells import as_numbers
+from orthogen.readers.numbers import as_numbers
 from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
 
@@ -221,10 +221,10 @@ def test_all_problems_are_listed_at_once():
     ("content", "message"),
     [
         (b"", "is empty"),
-        (CSV.encode("utf-16"), "not UTF-8"),
-        (CSV[:-15].encode(), "Line 481 .* cells"),
-        (CSV.replace(".", ",").encode(), "Line 2 .* cells"),
-        (CSV.replace("\n1,1,", '\n1,"1,').encode(), "Cannot read"),
+        (CSV.encode("utf-32"), "not text in UTF-8, UTF-16 or Windows-1252"),
+        (CSV[:-15].encode(), "line 481 .* cells"),
+        (CSV.replace(".", ",").encode(), "line 2 .* cells"),
+        (CSV.replace("\n1,1,", '\n1,"1,').encode(), "a lone quote in line 7"),
         (CSV.replace("\n1,1,", "\n1,x,").encode(), "line 7 has 'x'"),
         (CSV.replace("frail", "y").encode(), "2 columns named 'y'"),
     ],

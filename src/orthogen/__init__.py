@@ -40,8 +40,9 @@ if TYPE_CHECKING:
     from orthogen.estimator import Estimator, load
     from orthogen.learning.settings import Settings
     from orthogen.tables.panel import Panel
+    from orthogen.tables.resampling.front import resample
 
-__all__ = ["Estimator", "InputError", "OrthoGenError", "Panel", "Settings", "load", "plots"]
+__all__ = ["Estimator", "InputError", "OrthoGenError", "Panel", "Settings", "load", "plots", "resample"]
 
 # Imported on first use, since torch takes seconds and `orthogen --help` should not.
 _HOMES = {
@@ -51,6 +52,7 @@ _HOMES = {
     "Panel": "tables.panel",
     "Settings": "learning.settings",
     "load": "estimator",
+    "resample": "tables.resampling.front",
 }
 
 

@@ -1,12 +1,15 @@
 """The `orthogen` command."""
 
 import argparse
+import gc
 import io
 import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from orthogen.errors import OrthoGenError
 from orthogen.system.stopping import stoppable
@@ -33,7 +36,9 @@ def parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="write a CSV of predictions for new patients")
     predict.add_argument("model", type=Path)
-    predict.add_argument("table", type=Path, help="CSV or Parquet")
+    predict.add_argument(
+        "table", type=Path, help="the patients' rows so far, in any format that a study takes"
+    )
     predict.add_argument("--plan", action="append", default=[], help="a named plan; by default all of them")
     predict.add_argument(
         "--levels", nargs="+", action="append", default=[], help="any plan: its levels, with spaces between"
@@ -45,7 +50,9 @@ def parser() -> argparse.ArgumentParser:
 
     compare = commands.add_parser("compare", help="write a CSV that sets plans side by side for new patients")
     compare.add_argument("model", type=Path)
-    compare.add_argument("table", type=Path, help="CSV or Parquet")
+    compare.add_argument(
+        "table", type=Path, help="the patients' rows so far, in any format that a study takes"
+    )
     compare.add_argument("--reference", required=True, help="the named plan that the others are set against")
     compare.add_argument("--plan", action="append", help="another; by default all of the same length")
     compare.add_argument("--outcome", help="which outcome or event, if there are several")
@@ -60,6 +67,12 @@ def parser() -> argparse.ArgumentParser:
     for command in (predict, compare):
         command.add_argument("--decimal", choices=[".", ","])
         command.add_argument("--date-order", choices=["dmy", "mdy"])
+        command.add_argument("--time-zone", help="of local times that are written without one")
+        command.add_argument(
+            "--blanks", action="append", help="a further mark of a missing cell, as --blanks=-"
+        )
+        command.add_argument("--limits", choices=["limit", "half"], help='how to read "<5"')
+        command.add_argument("--join", type=Path, help="with records, their table of static columns")
         command.add_argument("--entry", help="with dates, the column that says when each patient entered")
         command.add_argument(
             "--whole-history", action="store_true", help="with dates: each patient's first row is their entry"
@@ -133,15 +146,21 @@ def perform(arguments: list[str]) -> None:
         os.environ["COMP_LINE"] = re.sub(r"\s+run\s", " ", line, count=1)
         arguments = ["run", *arguments]
     if arguments[:1] == ["run"]:
-        from orthogen.experiment.main import main as run
-
         sys.argv[1:] = arguments[1:]
-        return run()
+        return imported("orthogen.experiment.main").main()
     options = parser().parse_args(arguments)
     if options.command == "table":
-        from orthogen.experiment.main import table
+        return imported("orthogen.experiment.main").table(options)
+    imported(f"orthogen.app.commands.{options.command}").run(options)
 
-        return table(options)
-    from orthogen.app import commands
 
-    getattr(commands, options.command)(options)
+def imported(name: str) -> ModuleType:
+    """Imports make many objects and no garbage, and searching those takes a quarter of their time."""
+    if name not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return import_module(name)

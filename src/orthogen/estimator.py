@@ -15,6 +15,7 @@ from orthogen.diagnostics.risk_calibration import RiskCalibration
 from orthogen.errors import InputError
 from orthogen.inference import choices, curves, workings
 from orthogen.inference.analysis import Analysis
+from orthogen.inference.brief import EVERYONE, Brief, Thresholds, choose_among, some_horizon, whole_number
 from orthogen.inference.by_group import table_by
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.fitted import FittedModel, FittedStudy
@@ -24,15 +25,7 @@ from orthogen.inference.patients import asked_plan, predict_patients
 from orthogen.inference.population import Population
 from orthogen.inference.prediction import Prediction
 from orthogen.inference.questions import Asked, At, choose_scale
-from orthogen.inference.request import (
-    EVERYONE,
-    Request,
-    Thresholds,
-    choose_among,
-    choose_horizon,
-    some_horizon,
-    whole_number,
-)
+from orthogen.inference.request import Request
 from orthogen.inference.survey import Survey
 from orthogen.learning.catalogue import (
     BACKBONES,
@@ -45,13 +38,12 @@ from orthogen.learning.method import Method
 from orthogen.learning.settings import Settings
 from orthogen.nn.backbone import BackboneFactory
 from orthogen.nn.encoder import EncoderFactory
-from orthogen.plans.rules import written_plans
+from orthogen.readers.files import Source
 from orthogen.storage.conversion import from_saved, to_saved
 from orthogen.storage.folder import read_folder, write_folder
 from orthogen.tables.design import Design
 from orthogen.tables.outcomes import choose_threshold
 from orthogen.tables.panel import Panel, listed
-from orthogen.tables.placement import Source
 from orthogen.tables.query import Query, Reading
 from orthogen.training.devices import choose_device, torch_threads
 from orthogen.training.progress import show_progress
@@ -114,19 +106,11 @@ class Estimator:
             raise InputError("An Estimator always cross-fits, so method.folds must be at least 2.")
         if settings.continuation.module is not None:
             require_fitting_module("continuation", settings.continuation.module, settings.method.shared)
-        written = written_plans(plans)
+        if horizon is not None and not settings.method.shared:
+            raise InputError("horizon needs one network for every plan, and method.shared is off.")
+        brief = Brief.of(plans, seed, thresholds, at, among, horizon, subgroups)
         self._request = Request(
-            plans=written,
-            horizon=None if horizon is None else choose_horizon(horizon, written, settings),
-            method=method,
-            backbone=deepcopy(backbone),
-            settings=settings,
-            seed=whole_number("seed", seed, 0),
-            thresholds=thresholds,
-            at=at,
-            compare=compare,
-            among=choose_among(among),
-            subgroups=listed(subgroups),
+            **vars(brief), method=method, backbone=deepcopy(backbone), settings=settings, compare=compare
         )
         self._device = choose_device(device)
         self._progress = progress
@@ -161,8 +145,7 @@ class Estimator:
             >>> model.check(panel)
             Design(1500 patients, plans=['on', 'off'])
         """
-        design = self._request.design(panel)
-        self._request.require_followers(design)
+        design = self._request.check(panel)
         self._checked = panel, design
         return design
 
@@ -200,6 +183,33 @@ class Estimator:
         return self
 
     @torch_threads(1)
+    def read(self, data: Source, at: float | None = None, **reading: Any) -> Query:
+        """Reads new patients once, for any number of calls to `predict` or `compare_plans`.
+
+        Args:
+            data: As for `predict`, like `at`.
+            reading: `decimal`, `date_order`, `time_zone`, `blanks` and `limits`, as for `Panel`, where this
+                table differs from the training one. With dates, `entry` names the column that says when each
+                patient entered, or `whole_history=True` states that their first row does. With records,
+                `join` is their table of static columns.
+
+        Returns:
+            The patients at their decisions.
+
+        Example:
+            >>> patients = model.read(new)
+            >>> [model.predict(patients, plan).plan for plan in model.plans]
+            ['on', 'off']
+        """
+        encoding = self.study.encoding
+        if not isinstance(data, Query):
+            how = Reading(**reading)
+            return Query.of(how.table(data, encoding), encoding, at, how)
+        if at is not None or reading or data.encoding is not encoding:
+            raise InputError("These patients have been read, for one model and decision. Pass their table.")
+        return data
+
+    @torch_threads(1)
     def predict(
         self,
         data: Source,
@@ -210,15 +220,12 @@ class Estimator:
         horizon: int | None = None,
         seed: int | None = None,
         force: bool = False,
-        decimal: str | None = None,
-        date_order: str | None = None,
-        entry: str | None = None,
-        whole_history: bool = False,
+        **reading: Any,
     ) -> Prediction:
         """Each patient's distribution of the outcome, if `plan` starts with the treatment of row `at`.
 
         Args:
-            data: Long like the training table, with each patient's rows so far.
+            data: Long like the training table, with each patient's rows so far; or what `read` gave.
             plan: A fitted plan's name, or any list of treatment levels.
             draws: Samples per patient.
             at: By default each patient's last row, or the one after it when every time-varying
@@ -226,10 +233,7 @@ class Estimator:
             horizon: Asks for the outcome after so many of the plan's steps; by default after all.
             seed: Of the draws; by default the model's.
             force: Gives numbers also for patients for whom the data do not support the plan.
-            decimal: As for `Panel`, if this table differs from the training one.
-            date_order: Likewise.
-            entry: With dates, the column that says when each patient entered; by default the panel's.
-            whole_history: With dates, states that each patient's first row is their entry.
+            reading: How this table differs from the training one; see `read`.
 
         Returns:
             Samples and summaries by patient, which are NaN where the data cannot support them.
@@ -243,7 +247,7 @@ class Estimator:
         model = self.fitted
         asked = asked_plan(model, plan, some_horizon(horizon))
         draws = whole_number("draws", draws, 1)
-        query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
+        query = self.read(data, at, **reading)
         seed = model.request.seed if seed is None else whole_number("seed", seed, 0)
         return predict_patients(model, query, asked, draws, seed, force)
 
@@ -262,15 +266,12 @@ class Estimator:
         prefer: str | None = None,
         force: bool = False,
         panel: Panel | None = None,
-        decimal: str | None = None,
-        date_order: str | None = None,
-        entry: str | None = None,
-        whole_history: bool = False,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Each patient's mean or risk under each plan, and whether the data can tell it from the reference's.
 
         Args:
-            data: As for `predict`, like `at`, `force` and the four that say how to read it.
+            data: As for `predict`, like `at`, `force` and `reading`.
             reference: A fitted plan's name.
             plans: The others; by default all of its length.
             below: As for `average`, like `above`, `outcome`, `or_event` and `panel`.
@@ -288,7 +289,7 @@ class Estimator:
         model = self.fitted
         names = choices.compared_plans(model, self._plan(reference), None if plans is None else listed(plans))
         asked = self._asked(names, None, below, above, outcome, or_event)
-        query = Query.of(data, model.encoding, at, Reading(decimal, date_order, entry, whole_history))
+        query = self.read(data, at, **reading)
 
         def predict(name: str) -> Prediction:
             return predict_patients(

@@ -1,19 +1,22 @@
 """What `orthogen check` shows: how a study was read, at the decision that `fit` will describe."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from orthogen.diagnostics.audit import GAPS, Audit, caveat
-from orthogen.diagnostics.barriers import behind, find_barriers
-from orthogen.diagnostics.support import MOST_UNSUPPORTED
-from orthogen.estimator import Estimator
+from orthogen.diagnostics.barriers import MOST_UNSUPPORTED, behind, find_barriers
+from orthogen.inference.brief import Brief
 from orthogen.inference.intervals import LEAST_EFFECTIVE
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import rules_of
 from orthogen.tables.design import Design
 from orthogen.tables.panel import Panel
+
+if TYPE_CHECKING:
+    from orthogen.estimator import Estimator
 
 MANY_GAPS = 0.02
 MISSED_VISITS = (
@@ -28,7 +31,7 @@ def section(title: str, entries: Mapping[str, object]) -> str:
     return "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in entries.items())])
 
 
-def check_study(estimator: Estimator, panel: Panel) -> str:
+def check_study(estimator: "Estimator | Brief", panel: Panel) -> str:
     """Raises every problem, or describes the study."""
     design = estimator.check(panel)
     decisions = estimator.decisions(design)

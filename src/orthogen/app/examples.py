@@ -1,5 +1,6 @@
 """Example studies to try the analyst's commands on."""
 
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from orthogen.app.clinics import Clinic
 from orthogen.app.wards import Ward
 from orthogen.errors import InputError
-from orthogen.readers.physionet import COVARIATES, hourly_table
+from orthogen.readers import physionet
+from orthogen.readers.stays import HOURS
 from orthogen.system.files import write_text
 
 NEW_PATIENTS = 10
@@ -50,25 +52,30 @@ plans:
 thresholds: [50]
 """
 
-ICU_STUDY = f"""\
+ICU_STUDY = """\
 # PhysioNet/CinC Challenge 2012 (Silva, Moody, Scott, Celi and Mark), Open Data Commons Attribution 1.0.
-file: patients.csv
-id: stay
-time: hour
+file: records  # a folder with a file of Time,Parameter,Value for each stay
+id: file
+time: Time
+resample:
+  step: 1h
+  name: Parameter
+  value: Value
+  aggregate:
+    vent: {{from: MechVent, how: any, carry: {memory}}}  # only "on" is ever charted
+{measurements}
+    Gender: {{how: first, range: [0, 1]}}  # -1 is unknown
+follow_up: {last}
 treatment: vent
 outcome: DiasABP
-covariates: [{", ".join(COVARIATES)}]
+covariates: [{covariates}]
 static: [Age, Gender]
-after_treatment: [DiasABP, {", ".join(COVARIATES)}]  # charted during the row's hour
 plans:
   on: [1, 1, 1, 1, 1]
   off: [0, 0, 0, 0, 0]
 thresholds: [50]
 at: 5  # the first hour of the plan; the history runs through hour 4
 """
-
-
-STUDIES = {None: SIMULATED_STUDY, "deaths": DEATHS_STUDY, "icu": ICU_STUDY}
 
 
 def simulated_table(patients: int, deaths: bool = False) -> pd.DataFrame:
@@ -81,22 +88,55 @@ def simulated_table(patients: int, deaths: bool = False) -> pd.DataFrame:
     return table.rename(columns={"y": "dbp"}).round({"severity": 2, "dbp": 1})
 
 
-def write_example(folder: Path, kind: str | None = None, patients: int | None = None) -> None:
-    """A study file, its table, and the first hours of ten other patients."""
-    paths = [folder / name for name in ("study.yaml", "patients.csv", "new.csv")]
-    if taken := [path for path in paths if path.exists()]:
-        raise InputError(f"{taken[0]} exists. Choose another folder.")
-    if patients is not None and not 1 <= patients <= 1_000_000:
-        raise InputError(f"--patients must be between 1 and 1000000, not {patients}.")
-    if kind == "icu":
-        table = hourly_table().round(2)
-    else:
-        table = simulated_table((patients or 2000) + NEW_PATIENTS, deaths=kind == "deaths")
-    ids = table.iloc[:, 0]
+def simulated_files(patients: int, deaths: bool) -> dict[str, str]:
+    table = simulated_table(patients + NEW_PATIENTS, deaths)
+    ids = table["patient"]
     new = ids.isin(ids[table["hour"] == DECISION_HOUR].head(NEW_PATIENTS))
     old = ids.isin(ids[~new].drop_duplicates().iloc[:patients])
     so_far = table[new & (table["hour"] <= DECISION_HOUR)]
-    tables = table[old], so_far.drop(columns=["lost", "transplant", "died"], errors="ignore")
-    texts = STUDIES[kind], *(part.to_csv(index=False) for part in tables)
-    for path, text in zip(paths, texts, strict=True):
-        write_text(path, text)
+    so_far = so_far.drop(columns=["lost", "transplant", "died"], errors="ignore")
+    return {
+        "study.yaml": DEATHS_STUDY if deaths else SIMULATED_STUDY,
+        "patients.csv": table[old].to_csv(index=False, lineterminator="\n"),
+        "new.csv": so_far.to_csv(index=False, lineterminator="\n"),
+    }
+
+
+def icu_study() -> str:
+    pooled = {name: f"from: [{name}, {cuff}], " for cuff, name in physionet.SYNONYMS.items()}
+    measurements = [
+        f"    {name}: {{{pooled.get(name, '')}how: mean, range: [{low}, {high}]}}"
+        for name, (low, high) in physionet.RANGES.items()
+    ]
+    return ICU_STUDY.format(
+        memory=physionet.VENTILATION_MEMORY,
+        measurements="\n".join(measurements),
+        last=HOURS - 1,
+        covariates=", ".join(physionet.COVARIATES),
+    )
+
+
+def icu_files(patients: int | None) -> dict[str, str]:
+    """The stays' own files. Those of the new patients stop at the decision."""
+    stays = chain.from_iterable(
+        sorted(physionet.raw_stays(physionet.locate(name)).items()) for name in physionet.ARCHIVES
+    )
+    files = {"study.yaml": icu_study()}
+    for name, content in islice(stays, NEW_PATIENTS):
+        header, *lines = content.decode().splitlines()
+        so_far = [line for line in lines if int(line.partition(":")[0]) <= DECISION_HOUR]
+        files[f"new/{name}"] = "\n".join([header, *so_far, ""])
+    return files | {f"records/{name}": content.decode() for name, content in islice(stays, patients)}
+
+
+def write_example(folder: Path, kind: str | None = None, patients: int | None = None) -> list[str]:
+    """Writes a study file, its table, and the first hours of ten other patients. Returns their names."""
+    names = ["study.yaml", "records", "new"] if kind == "icu" else ["study.yaml", "patients.csv", "new.csv"]
+    if taken := [name for name in names if (folder / name).exists()]:
+        raise InputError(f"{folder / taken[0]} exists. Choose another folder.")
+    if patients is not None and not 1 <= patients <= 1_000_000:
+        raise InputError(f"--patients must be between 1 and 1000000, not {patients}.")
+    files = icu_files(patients) if kind == "icu" else simulated_files(patients or 2000, kind == "deaths")
+    for name, text in files.items():
+        write_text(folder / name, text)
+    return names

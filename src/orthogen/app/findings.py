@@ -4,8 +4,8 @@ import numpy as np
 
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.estimator import Estimator
+from orthogen.inference.brief import EVERYONE
 from orthogen.inference.estimate import Estimate
-from orthogen.inference.request import EVERYONE
 from orthogen.inference.standing import Standing
 
 SOUND_MEAN_RATIO = (0.8, 1.25)

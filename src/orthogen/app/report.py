@@ -15,9 +15,9 @@ from orthogen import plots
 from orthogen.app.findings import answerable, calibration_findings, overlap_findings, starters
 from orthogen.diagnostics.calibration import LEVELS, TAILS
 from orthogen.estimator import Estimator
+from orthogen.inference.brief import EVERYONE, SUPPORTED
 from orthogen.inference.estimate import DIFFERENCE, JOINS, Estimate
 from orthogen.inference.fitted import FittedModel
-from orthogen.inference.request import EVERYONE, SUPPORTED
 from orthogen.learning.parts import TARGET, class_name, describe, is_built_in
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel

@@ -1,23 +1,25 @@
 """A study file: the table, how to read it, the plans, and how to fit them."""
 
 import difflib
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import yaml
-
+from orthogen.app.study_yaml import read_yaml
 from orthogen.data.limits import MAX_TREATMENT_LEVELS
 from orthogen.errors import InputError, Problems
-from orthogen.estimator import Estimator
+from orthogen.inference.brief import Brief
 from orthogen.plans.rules import is_rule, level_of, noted_in_plan, written_plans
-from orthogen.readers.cells import as_labels
-from orthogen.readers.files import read_table
+from orthogen.readers.cells import Wanted, column, fold
+from orthogen.readers.files import file_and_sheet, read_table
+from orthogen.readers.levels import as_labels, dose_key
 from orthogen.tables.panel import Panel
-from orthogen.tables.placement import column
+
+if TYPE_CHECKING:
+    from orthogen.estimator import Estimator
 
 REQUIRED = ("file", "id", "time", "treatment", "after_treatment", "plans")
 PANEL_KEYS = (
@@ -44,20 +46,14 @@ PANEL_KEYS = (
     "absorbing",
     "cluster",
     "propensity",
+    "time_zone",
+    "blanks",
+    "limits",
+    "resample",
 )
-ESTIMATOR_KEYS = (
-    "plans",
-    "learner",
-    "backbone",
-    "encoder",
-    "horizon",
-    "seed",
-    "thresholds",
-    "at",
-    "among",
-    "subgroups",
-    "compare",
-)
+BRIEF_KEYS = ("plans", "horizon", "seed", "thresholds", "at", "among", "subgroups")
+PARTS = ("learner", "backbone", "encoder")
+ESTIMATOR_KEYS = (*BRIEF_KEYS, *PARTS, "compare")
 NAME_LISTS = (
     "outcome",
     "after_treatment",
@@ -68,28 +64,11 @@ NAME_LISTS = (
     "final",
     "absorbing",
     "subgroups",
+    "blanks",
 )
 TRUE_OR_FALSE = ("compare", "discharge")
 OPEN_ENDS = ("", "null", "~", "none")
 TRUTH = {"true": True, "yes": True, "false": False, "no": False}
-NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
-LAYOUT_SPACES = re.compile(rb"(?m)(^|:)( |%b)+" % NO_BREAK_SPACE)
-
-
-def with_plain_spaces(text: bytes) -> bytes:
-    """Text pasted from a page indents with no-break spaces, which YAML takes for letters."""
-    return LAYOUT_SPACES.sub(lambda spaces: spaces[0].replace(NO_BREAK_SPACE, b" "), text)
-
-
-class StudyLoader(yaml.BaseLoader):
-    """Keeps every value as text, since YAML would turn plans named on and off into booleans."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for (key, _), text in zip(node.value, keys, strict=True):
-            if keys.count(text) > 1:
-                raise yaml.MarkedYAMLError(problem=f"'{text}' is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
 
 
 def each(read: Callable[[str], Any], value: Any) -> Any:
@@ -124,9 +103,11 @@ def typed(key: str, value: Any) -> Any:
         ) from None
     if key == "final" and isinstance(value, str):
         return TRUTH.get(value.lower(), value)
-    if key in ("outcome_kind", "outcome_shape", "propensity") and isinstance(value, dict):
+    if key in ("outcome_kind", "outcome_shape", "propensity", "blanks") and isinstance(value, dict):
         return value
-    if key != "plans" and not isinstance(value, str | list if key in NAME_LISTS else str):
+    if key == "file" and isinstance(value, list):
+        return value
+    if key not in ("plans", "resample") and not isinstance(value, str | list if key in NAME_LISTS else str):
         raise InputError(
             f"'{key}' must be {'a list of columns' if key in NAME_LISTS else 'one name'}, not {value!r}."
         )
@@ -135,19 +116,26 @@ def typed(key: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Study:
+    """`options` are the arguments of its `Estimator`, and `files` all that it was read from."""
+
     panel: Panel
-    estimator: Estimator
+    brief: Brief
+    options: dict[str, Any]
     files: list[Path]
+
+    @property
+    def names_parts(self) -> bool:
+        """Whether it chooses any, so that checking it needs its `estimator`."""
+        return any(key in self.options for key in PARTS)
+
+    @cached_property
+    def estimator(self) -> "Estimator":
+        return estimator_of(self.options)
 
     @classmethod
     def read(cls, path: Path) -> "Study":
-        """The table's path is relative to the study file."""
-        try:
-            written = yaml.load(with_plain_spaces(path.read_bytes()), StudyLoader)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        """Tables' paths are relative to the study file."""
+        written = read_yaml(path)
         if not isinstance(written, dict):
             raise InputError(f"{path} must map keys to values, starting with: {', '.join(REQUIRED)}.")
         problems = Problems()
@@ -163,28 +151,56 @@ class Study:
                     options[key] = None  # present, even if its value is refused
                     options[key] = typed(key, value)
         hints = {"after_treatment": " List the columns measured after their row's treatment, or write []."}
+        given = [*options, "after_treatment"] if "resample" in options else options
         problems.messages += [
-            f"{path} lacks '{key}'.{hints.get(key, '')}" for key in REQUIRED if key not in options
+            f"{path} lacks '{key}'.{hints.get(key, '')}" for key in REQUIRED if key not in given
         ]
         if "outcome" not in options and "event" not in options:
             problems.messages.append(f"{path} lacks 'outcome'. Give that, or an 'event'.")
         problems.raise_any()
+        fitting = {key: options[key] for key in ESTIMATOR_KEYS if key in options}
         with problems.noted():
-            estimator = Estimator(**{key: options[key] for key in ESTIMATOR_KEYS if key in options})
-        table = path.parent / Path(options["file"]).expanduser()
+            brief = Brief.of(**{key: options[key] for key in BRIEF_KEYS if key in options})
+        if any(key in options for key in PARTS):
+            with problems.noted():
+                estimator_of(fitting)
+        files = [path]
+
+        def located(name: Any) -> Path:
+            if not isinstance(name, str):
+                raise InputError(f"A table must be named by its path, not {name!r}.")
+            table = path.parent / Path(name).expanduser()
+            files.append(file_and_sheet(table)[0])
+            return table
+
+        table = (
+            [*map(located, options["file"])]
+            if isinstance(options["file"], list)
+            else located(options["file"])
+        )
+        if isinstance(section := options.get("resample"), dict):
+            options["resample"] = {
+                key: located(x) if fold(key) == "join" else x for key, x in section.items()
+            }
         with problems.noted():
             panel = Panel(table, **{key: options[key] for key in PANEL_KEYS if key in options})
-        if problems.messages:
+        if problems.messages and "resample" not in options:
             note_unknown_levels(table, options, problems)
         problems.raise_any()
-        return cls(panel, estimator, [path, table])
+        return cls(panel, brief, fitting, files)
 
 
-def note_unknown_levels(table: Path, options: dict[str, Any], problems: Problems) -> None:
+def estimator_of(options: dict[str, Any]) -> "Estimator":
+    from orthogen.estimator import Estimator  # Lightning takes seconds
+
+    return Estimator(**options)
+
+
+def note_unknown_levels(table: Path | list[Path], options: dict[str, Any], problems: Problems) -> None:
     """The plans' levels can be checked even when the rest of the table has problems."""
     treatment = options["treatment"]
     with suppress(InputError):  # what stops this is already among the problems
-        levels = as_labels(column(read_table(table, [treatment]), treatment))[1]
+        levels = as_labels(column(read_table(table, Wanted([treatment])), treatment), dose_key)[1]
         for name, steps in written_plans(options["plans"]).items():
             for text in steps:
                 if 1 < len(levels) <= MAX_TREATMENT_LEVELS and not is_rule(text, levels):

@@ -10,8 +10,9 @@ import pandas as pd
 
 from orthogen.benchmarks.icu import IcuDataset, RealWorld, SemiSynthetic
 from orthogen.errors import InputError
-from orthogen.readers.cells import as_numbers, find_column, place
+from orthogen.readers.cells import Wanted, column, place
 from orthogen.readers.files import read_table
+from orthogen.readers.numbers import as_numbers
 from orthogen.readers.stays import HOURS, Stays
 from orthogen.system.files import file_digest
 from orthogen.validation import require_one_of
@@ -58,10 +59,10 @@ def read_store(path: Path) -> pd.DataFrame:
 
 
 def read_hourly(path: Path) -> pd.DataFrame:
-    """One row per stay and hour, sorted, from an HDF store or the same table as CSV or Parquet."""
+    """One row per stay and hour, sorted, from an HDF store or the same table in another format."""
     stored = path.suffix.lower() in (".h5", ".hdf", ".hdf5")
-    table = read_store(path) if stored else read_table(path, COLUMNS)
-    columns = {name: table[find_column(table, name)] for name in COLUMNS}
+    table = read_store(path) if stored else read_table(path, Wanted(COLUMNS, numbers=MEASURED))
+    columns = {name: column(table, name) for name in COLUMNS}
     gender = columns.pop("gender").astype("string").str.strip().str.upper()
     hourly = pd.DataFrame({name: as_numbers(cells) for name, cells in columns.items()}, table.index)
     hourly["male"] = gender.map(MALE).astype(float)

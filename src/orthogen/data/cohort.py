@@ -245,6 +245,8 @@ class Cohort:
 
     def ended_within(self, steps: int) -> Tensor:
         """For each row, whether its patient has `ended` by so many steps on."""
+        if not self.shape.ends:
+            return torch.zeros_like(self.at_risk)
         step = self.layout.step
         return torch.from_numpy((self.last_row != ABSENT) & (step[self.last_row] <= step + steps))
 
@@ -258,7 +260,7 @@ class Cohort:
 
     def at(self, step: int | np.ndarray) -> Tensor:
         """The rows at risk at one step, or at a step for each patient."""
-        wanted = np.broadcast_to(step, len(self))[self.layout.patient]
+        wanted = step if np.ndim(step) == 0 else np.asarray(step)[self.layout.patient]
         return self.at_risk & torch.from_numpy(self.layout.step == wanted)
 
     def by_patient(self, values: Tensor) -> Tensor:
@@ -288,6 +290,10 @@ def status_of(at_risk: Tensor) -> Tensor:
 
 
 def sums(values: Tensor, group: Tensor, groups: int) -> Tensor:
+    if values.dtype == torch.bool and values.dim() == 2 and values.shape[1]:
+        return torch.stack([sums(column, group, groups) for column in values.T], -1)
+    if values.dtype == torch.bool and values.dim() == 1:
+        return torch.from_numpy(np.bincount(group.numpy()[values.numpy()], minlength=groups))
     values = values.long() if values.dtype == torch.bool else values
     return values.new_zeros(groups, *values.shape[1:]).index_add_(0, group, values)
 

@@ -19,7 +19,18 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def pick(values: Array, rows: np.ndarray) -> Array:
     """The values of these rows, and NaN for one that is ABSENT."""
-    return np.append(values, np.nan)[rows]
+    if len(values) == 0:
+        return np.full(np.shape(rows), np.nan)
+    picked = values.take(rows).astype(float, copy=False)
+    picked[rows == ABSENT] = np.nan
+    return picked
+
+
+def sample_of(patient: np.ndarray, most: int) -> np.ndarray | slice:
+    """All rows, or if they are over `most`, a mask of about that many, by whole patients."""
+    if len(patient) <= most:
+        return slice(None)
+    return (np.random.default_rng(0).random(patient.max() + 1) < most / len(patient))[patient]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +76,23 @@ class Layout:
     def find(self, patient: np.ndarray, step: np.ndarray) -> np.ndarray:
         """The row of each patient at each step, or ABSENT."""
         wanted = patient * STRIDE + step
+        if len(self) == 0:
+            return np.full_like(wanted, ABSENT)
         rows = np.searchsorted(self.keys, wanted)
-        return np.where(np.append(self.keys, -STRIDE)[rows] == wanted, rows, ABSENT)
+        return np.where(self.keys.take(rows, mode="clip") == wanted, rows, ABSENT)
 
     def ahead(self, steps: int) -> np.ndarray:
         """For each row, its patient's row so many steps on, or ABSENT. Negative looks back."""
         if steps not in self._shifts:
-            self._shifts[steps] = self.find(self.patient, self.step + steps)
+            self._shifts[steps] = self._shifted(steps)
         return self._shifts[steps]
+
+    def _shifted(self, steps: int) -> np.ndarray:
+        """Without a gap the row lies just so many on, which saves the search."""
+        rows = np.arange(steps, len(self) + steps)
+        moved = (rows < 0) | (rows >= len(self)) | (self.keys.take(rows, mode="clip") - self.keys != steps)
+        rows[moved] = self.find(self.patient[moved], self.step[moved] + steps)
+        return rows
 
     def select(self, patients: np.ndarray | slice) -> tuple["Layout", np.ndarray]:
         """The layout of the patients that an index, a mask or a slice picks, and their rows in this one."""
@@ -84,7 +104,7 @@ class Layout:
         """The same patients with just the rows of a mask."""
         return Layout(np.append(0, rows.cumsum())[self.offsets], self.step[rows])
 
-    def count(self, rows: np.ndarray) -> np.ndarray:
+    def count(self, rows: np.ndarray | slice) -> np.ndarray:
         """How many rows of a mask each patient has, (patients,)."""
         return np.bincount(self.patient[rows], minlength=self.patients)
 
@@ -101,8 +121,17 @@ class Layout:
 
     def fill_forward(self, values: Array) -> Array:
         """Replaces each NaN by the patient's latest earlier value, if there is one."""
-        latest = np.maximum.accumulate(np.where(np.isnan(values), ABSENT, np.arange(len(self))))
-        return pick(values, np.where(latest >= self.offsets[self.patient], latest, ABSENT))
+        anchors = ~np.isnan(values)
+        anchors[self.offsets[:-1][self.lengths > 0]] = True  # a first row stays as it is
+        return values[anchors].take(anchors.cumsum() - 1) if not anchors.all() else values.copy()
+
+    def before_first(self, rows: np.ndarray) -> np.ndarray:
+        """A mask of the rows that come before their patient's first in a mask."""
+        marked = np.append(np.flatnonzero(rows), len(self))
+        first = np.minimum(marked[np.searchsorted(marked, self.offsets[:-1])], self.offsets[1:])
+        before = np.zeros(len(self), bool)
+        before[ranges(self.offsets[:-1], first - self.offsets[:-1])] = True
+        return before
 
     def grid(self, values: np.ndarray, steps: int, blank: float) -> np.ndarray:
         """The rows spread over (patients, steps, ...). Only for a few patients, or for equal stays."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from orthogen.data.cohort import Cohort
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
-from orthogen.diagnostics.barriers import Barrier, behind, find_barriers
+from orthogen.diagnostics.barriers import MOST_UNSUPPORTED, Barrier, behind, find_barriers
 from orthogen.diagnostics.following import (
     ENDS,
     STAYS,
@@ -20,7 +20,6 @@ from orthogen.diagnostics.following import (
 )
 from orthogen.diagnostics.support import (
     LEAST_FOLLOWERS,
-    MOST_UNSUPPORTED,
     Support,
     by_step_and_previous,
     least_chance,

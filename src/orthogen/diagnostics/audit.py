@@ -68,7 +68,7 @@ class Audit:
         end = timing.first_row + timing.steps if timing.steps < panel.timing.steps else np.inf
         same_patient = np.diff(records.layout.patient) == 0
         past = "follow_up" if records.endings is None else "follow_up or their ending"
-        counts = {
+        counts = {name: count for name, count in panel.record_counts.items() if count} | {
             "patients": len(cohort),
             "patients kept: observed at some origin": usable,
             "patients dropped: never observed at an origin": len(cohort) - usable,

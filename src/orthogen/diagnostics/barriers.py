@@ -14,16 +14,19 @@ import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
+from orthogen.data.layout import sample_of
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.edges import LEAST_EXPECTED, Takers, upper_edge
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import as_written
 from orthogen.tables.encoding import Encoding
 
+MOST_UNSUPPORTED = 0.02  # of a population, for an answer about all of it
 MOST_PER_STEP = 5
 PAIRED_COLUMNS = 6
 PAIRS_TRIED = 8
 PAIR_ROWS = 10_000
+MOST_ROWS = 250_000
 MARGIN = 0.15
 DECILES = np.arange(0.1, 1, 0.1)
 
@@ -82,7 +85,7 @@ class Barrier:
         return torch.as_tensor(np.all(met, axis=0))
 
 
-_SEARCHED: WeakKeyDictionary[Cohort, dict[object, list[Barrier]]] = WeakKeyDictionary()
+_SEARCHED: WeakKeyDictionary[Cohort, tuple[dict[object, list[Barrier]], Cohort | None]] = WeakKeyDictionary()
 
 
 def behind(barriers: list[Barrier], stage: int, cohort: Cohort) -> Tensor:
@@ -96,14 +99,24 @@ def behind(barriers: list[Barrier], stage: int, cohort: Cohort) -> Tensor:
 
 def find_barriers(plan: Plan, cohort: Cohort, encoding: Encoding) -> list[Barrier]:
     """Plans often share a step and the one before it, so each such pair is searched once."""
-    searched = _SEARCHED.setdefault(cohort, {})
+    if cohort not in _SEARCHED:
+        _SEARCHED[cohort] = {}, sampled(cohort)
+    searched, sample = _SEARCHED[cohort]
     found: list[Barrier] = []
     for stage in range(plan.tau):
         key = (stage, plan.stages[max(stage - 1, 0) : stage + 1], plan.tau, plan.starts)
         if key not in searched:
-            searched[key] = barriers_of_step(plan, stage, cohort, encoding)
+            searched[key] = barriers_of_step(plan, stage, sample or cohort, encoding)
         found += searched[key]
     return found
+
+
+def sampled(cohort: Cohort) -> Cohort | None:
+    """Some patients of a large study, among whom a barrier to one in a thousand still shows."""
+    if cohort.rows <= MOST_ROWS:
+        return None
+    layout = cohort.layout
+    return cohort.select(torch.as_tensor(layout.count(sample_of(layout.patient, MOST_ROWS)) > 0))
 
 
 def barriers_of_step(plan: Plan, stage: int, cohort: Cohort, encoding: Encoding) -> list[Barrier]:
@@ -206,22 +219,33 @@ class Search:
         table = np.nan_to_num([quantities[side] for side in sides], nan=-np.inf, neginf=-np.inf)
         best: dict[tuple[Condition, Condition], tuple[float, float]] = {}
         for side, values in zip(sides, table, strict=True):
-            for edge in np.unique(np.quantile(values, DECILES, method="lower")):
-                rows = values > edge
-                if not takes[rows].any():
+            order = values.argsort()
+            ranked_values = values[order]
+            ranked_takes = takes[order]
+            ranked_table = table.take(order, 1)
+            of_takers = ranked_table.compress(ranked_takes, 1)
+            for edge in np.unique(deciles(ranked_values)):
+                first = np.searchsorted(ranked_values, edge, "right")
+                takers = np.count_nonzero(ranked_takes[first:])
+                if not takers:
                     continue
-                beyond = table[:, rows] > table[:, rows & takes].max(1, keepdims=True)
-                for other, expected in zip(sides, beyond.sum(1) * takes[rows].mean(), strict=True):
-                    if expected > best.get((side, other), (needed, 0))[0]:
+                beyond = ranked_table[:, first:] > of_takers[:, -takers:].max(1, keepdims=True)
+                counts = np.array([np.count_nonzero(row) for row in beyond])
+                for other, expected in zip(sides, counts * (takers / (len(order) - first)), strict=True):
+                    if expected > needed and expected > best.get((side, other), (0, 0))[0]:
                         best[side, other] = expected, float(edge)
         widest = sorted(best, key=best.__getitem__, reverse=True)[:PAIRS_TRIED]
         return [(replace(side, edge=best[side, other][1]), other) for side, other in widest]
 
 
+def deciles(ranked: Array) -> Array:
+    return ranked[(DECILES * (len(ranked) - 1)).astype(int)]
+
+
 def association(values: Array, takes: np.ndarray) -> float:
     """How much the share of takers differs between tenths of the values, beyond chance."""
     values = np.nan_to_num(values, nan=-np.inf, neginf=-np.inf)
-    tenth = np.searchsorted(np.quantile(values, DECILES, method="lower"), values)
+    tenth = sum(values > edge for edge in deciles(np.sort(values)))
     rows = np.bincount(tenth)
     excess = np.bincount(tenth, takes - takes.mean())[rows > 0]
     return float((excess**2 / rows[rows > 0] - takes.var()).sum())

@@ -34,27 +34,28 @@ def upper_edge(values: Array, takers: Takers, needed: float) -> float | None:
         takers: The same rows.
         needed: How many patients beyond the edge would have taken it, by the trend just inside.
     """
-    takers = takers.select(~np.isnan(values))
-    values = values[~np.isnan(values)]
+    if (blank := np.isnan(values)).any():
+        takers = takers.select(~blank)
+        values = values[~blank]
     highest = np.sort(values[takers.takes])[-MOST_EXCEPTIONS - 1 :]
     # An exception must buy more rows than lie between two takers anyway.
-    worth = {
-        edge: np.sum(values > edge) * takers.takes.mean() - EXCEPTION_COST * np.sum(highest > edge)
-        for edge in highest
-    }
+    share = np.count_nonzero(takers.takes) / max(len(values), 1)
+    top = values[values > highest.min(initial=np.inf)]
+    worth = {edge: np.sum(top > edge) * share - EXCEPTION_COST * np.sum(highest > edge) for edge in highest}
     for edge in sorted(worth, key=worth.__getitem__, reverse=True):
-        beyond = values > edge
+        rows_beyond = int(np.sum(top > edge))
         exceptions = int(np.sum(highest > edge))
         expected = needed * (1 + 2 * exceptions)
-        if beyond.sum() < expected or exceptions > EXCEPTION_SHARE * beyond.sum():
+        if rows_beyond < expected or exceptions > EXCEPTION_SHARE * rows_beyond:
             continue
+        beyond = values > edge
         inside = np.flatnonzero(~beyond)
-        nearest = inside[np.argsort(-values[inside], kind="stable")]
-        rate = rate_beyond(values[nearest], takers.takes[nearest], int(beyond.sum()))
+        rate = rate_beyond(values[inside], takers.takes[inside], rows_beyond)
         # A patient's rows are alike, so each patient counts once.
         if len(np.unique(takers.patient[beyond])) * rate < expected:
             continue
         # The edge itself is one patient's value, so it may not be kept.
+        nearest = inside[np.argsort(-values[inside], kind="stable")]
         newcomers = np.sort(np.unique(takers.patient[nearest], return_index=True)[1])
         if len(newcomers) >= MIN_DISCLOSED:
             return roundest(values[nearest[newcomers[MIN_DISCLOSED - 1]]], values[beyond].min())
@@ -62,10 +63,11 @@ def upper_edge(values: Array, takers: Takers, needed: float) -> float | None:
 
 
 def rate_beyond(values: Array, takes: np.ndarray, rows: int) -> float:
-    """The share of takers to expect in so many `rows` past an edge, from those inside it, nearest first.
+    """The share of takers to expect in so many `rows` past an edge, from those inside it.
 
     It is that of as many rows just inside, and less if takers are already thinning out there.
     """
-    near, farther = (values >= values[: bands * rows][-1] for bands in (1, 3))
+    descending = np.sort(values)[::-1]
+    near, farther = (values >= descending[: bands * rows][-1] for bands in (1, 3))
     rate = takes[near].mean()
     return float(rate * min(1.0, rate / takes[farther].mean()) ** THINNING) if rate else 0.0

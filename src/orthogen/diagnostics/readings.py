@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.readers.cells import among
 from orthogen.tables.encoding import RARE, Encoding
 from orthogen.tables.features import Feature
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
-from orthogen.tables.roles import Stated, among
+from orthogen.tables.roles import Stated
 
 SPIKES_SHOWN = 4
+ORDERS = {"dmy": "day first", "mdy": "month first"}
 
 
 def guess(text: str, argument: str, stated: object) -> str:
@@ -28,9 +30,14 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
     parts |= {outcome.name: describe_outcome(outcome, panel) for outcome in encoding.outcomes}
     parts |= {name: describe_flag(name, panel) for name in reversed(roles.flags)}
     parts |= {feature.name: describe_covariate(feature, panel) for feature in encoding.covariates}
-    for name, spelling in panel.spellings.items():
-        parts[name].append(guess(spelling, "date_order" if name == roles.time else "decimal", False))
     for name in (roles.treatment, *roles.measured):
+        if name in records.decimal_commas:
+            parts[name].append(guess("decimal commas", "decimal", False))
+        if name in records.units:
+            parts[name].append(f"in {records.units[name]}")
+        if roles.resampling is not None and name not in roles.static:
+            aggregate = roles.resampling.columns[name]
+            parts[name].append(f"each step's {aggregate.how}")
         if roles.is_after(name):
             parts[name].append("measured after its row's treatment")
         blank = np.isnan(records.column(name)).mean()
@@ -49,10 +56,17 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
 def describe_time(panel: Panel) -> list[str]:
     roles = panel.roles
     clock = panel.timing.clock
+    if roles.resampling is not None:
+        step = roles.resampling.step
+        entry = [] if roles.resampling.entry is None else [f"counted from {roles.resampling.entry}"]
+        return [f"records in steps of {f'{step:g}' if isinstance(step, float) else step}", *entry]
     if not clock.dated:
         return [guess(f"time in steps of {clock.step:g}", "step", roles.step)]
     start = "each patient's first row" if roles.entry is None else f"the entry in {roles.entry}"
-    return [f"dates in steps of {roles.step}", guess(f"counted from {start}", "entry", roles.entry)]
+    words = [f"dates in steps of {roles.step}", guess(f"counted from {start}", "entry", roles.entry)]
+    if panel.guessed_order is not None:
+        words.append(guess(ORDERS[panel.guessed_order], "date_order", False))
+    return words
 
 
 def describe_flag(name: str, panel: Panel) -> list[str]:

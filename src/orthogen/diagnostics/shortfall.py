@@ -9,10 +9,9 @@ from torch.nn.functional import pad
 
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.diagnostics import support as verdicts
-from orthogen.diagnostics.barriers import Barrier, behind
+from orthogen.diagnostics.barriers import MOST_UNSUPPORTED, Barrier, behind
 from orthogen.diagnostics.gates import find_gate
 from orthogen.diagnostics.support import (
-    MOST_UNSUPPORTED,
     Support,
     count_followers,
     fit_chance,

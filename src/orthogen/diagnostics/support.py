@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orthogen.data.cohort import Cohort, sums
 from orthogen.data.scaling import Array
-from orthogen.diagnostics.barriers import Barrier, behind
+from orthogen.diagnostics.barriers import MOST_UNSUPPORTED, Barrier, behind
 from orthogen.diagnostics.edges import Takers, upper_edge
 from orthogen.diagnostics.following import SharedChance
 from orthogen.learning.drawing import views
@@ -21,7 +21,6 @@ LEAST_FOLLOWERS = 10
 LEAST_CHANCE = 0.005
 LEAST_SHARE_OF_USUAL = 0.05  # a long plan is rare for everyone, which is no fault of one patient's
 EXPECTED_AT_EDGE = 20.0  # high, since the model has been fitted to put takers last
-MOST_UNSUPPORTED = 0.02
 EXPECTED_IN_CELL = 7.0  # where so many are expected, chance leaves one cell in a thousand empty
 
 SUPPORTED, FEW_FOLLOWERS, NOBODY_THEN, BARRED, UNLIKELY, BARRED_LATER = range(6)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from orthogen.diagnostics.barriers import MOST_UNSUPPORTED
 from orthogen.diagnostics.shortfall import Shortfall, fit_support
-from orthogen.diagnostics.support import MOST_UNSUPPORTED
 from orthogen.inference.groups import POOLED, Group
 from orthogen.inference.survey import Cuts, Survey, Tally
 from orthogen.plans.plan import Plan

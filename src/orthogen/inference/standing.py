@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
-from orthogen.diagnostics.support import MOST_UNSUPPORTED
+from orthogen.diagnostics.barriers import MOST_UNSUPPORTED
+from orthogen.inference.brief import SUPPORTED
 from orthogen.inference.evidence import Tallies
 from orthogen.inference.groups import Followers
 from orthogen.inference.intervals import LEAST_CLUSTERS, LEAST_EFFECTIVE
-from orthogen.inference.request import SUPPORTED
 from orthogen.inference.survey import Tally
 
 

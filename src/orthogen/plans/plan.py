@@ -1,6 +1,7 @@
 """Treatment plans, and who follows them."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 
 import torch
@@ -96,7 +97,9 @@ class Plan:
         complied = [cohort.ahead(self.complies(cohort, stage), stage) for stage in range(self.tau)]
         if cohort.shape.ends:
             complied = [rows | cohort.ended_within(stage) for stage, rows in enumerate(complied)]
-        return torch.stack(complied, -1).cummin(-1).values & self.origins(cohort)[:, None]
+        return torch.stack(
+            list(accumulate(complied, torch.logical_and, initial=self.origins(cohort)))[1:], -1
+        )
 
     def completed(self, cohort: Cohort) -> Tensor:
         """The origins from which it is followed to its outcome."""

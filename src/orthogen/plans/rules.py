@@ -16,7 +16,8 @@ from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.limits import MAX_PLAN_STEPS, MAX_PLANS
 from orthogen.errors import InputError, Problems
 from orthogen.plans.plan import Plan, Policy
-from orthogen.readers.cells import fold, label_key
+from orthogen.readers.cells import among, fold
+from orthogen.readers.levels import label_key, match_levels
 
 MAX_RULE_LENGTH = 500
 UNDECIDED = 0.5  # between false and true, so that `and` is a minimum and `or` a maximum
@@ -113,13 +114,14 @@ class Rule:
         self.tests: list[str] = []
         self.quoted: list[str] = re.findall("`([^`]*)`", text)
         places = iter(range(len(self.quoted)))
-        source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
+        self.source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
+        self.codes: list[int] = []
         if len(text) > MAX_RULE_LENGTH:
             raise InputError(f"it is longer than {MAX_RULE_LENGTH} characters.")
         try:
-            tree = ast.parse(source, mode="eval").body
+            tree = ast.parse(self.source, mode="eval").body
             self.choice = self._choice(tree)
-            self.form = ast.dump(tree), *self.quoted
+            self.form = ast.dump(tree), *self.quoted, *self.codes
         except (SyntaxError, RecursionError, OverflowError) as error:
             raise InputError('it is not a rule such as "1 if dbp < 50 else 0".') from error
 
@@ -165,7 +167,8 @@ class Rule:
     def _choice(self, node: ast.expr) -> Term:
         if isinstance(node, ast.IfExp):
             return chosen(self._test(node.test), self._choice(node.body), self._choice(node.orelse))
-        return constant(level_of(self._word(node), self.vocabulary.levels, self.vocabulary.treatment))
+        self.codes.append(level_of(self._word(node), self.vocabulary.levels, self.vocabulary.treatment))
+        return constant(self.codes[-1])
 
     def _test(self, node: ast.expr) -> Term:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
@@ -205,11 +208,11 @@ class Rule:
         levels = self.levels[name] if name else None
         if name is None or levels is None:
             return compared(compare, self._number(left), self._number(right))
-        keys = [label_key(level) for level in levels]
-        key = label_key(self._word(right))
-        if not isinstance(sign, ast.Eq | ast.NotEq) or key not in keys:
+        code = match_levels([self._word(right)], levels)[0]
+        if not isinstance(sign, ast.Eq | ast.NotEq) or code is None:
             raise InputError(f"'{name}' can only be == or != one of its levels: {', '.join(levels)}.")
-        return compared(compare, self._values(name), constant(keys.index(key)))
+        self.codes.append(code)
+        return compared(compare, self._values(name), constant(code))
 
     def _number(self, node: ast.expr) -> Term:
         if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
@@ -230,7 +233,7 @@ class Rule:
         raise InputError(f"'{self._word(node)}' is not a number that a rule can read ({', '.join(numeric)}).")
 
     def _column(self, node: ast.expr) -> str | None:
-        if not isinstance(node, ast.Name):
+        if not isinstance(node, ast.Name | ast.Attribute):
             return None
         word = self._word(node)
         return word if word in self.levels else next((n for n in self.levels if fold(n) == fold(word)), None)
@@ -239,22 +242,26 @@ class Rule:
         if isinstance(node, ast.Name):
             quoted = {f"_quoted{i}": name for i, name in enumerate(self.quoted)}
             return quoted.get(node.id, node.id)
-        if isinstance(node, ast.Constant):
-            return str(node.value)
+        if isinstance(node, ast.Attribute) and among(ast.unparse(node), self.levels):  # as in lab.value
+            return ast.unparse(node)
+        if isinstance(node, ast.Constant):  # the code 250.10 is not the number 250.1
+            return (
+                node.value if isinstance(node.value, str) else str(ast.get_source_segment(self.source, node))
+            )
         if isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant):
             return ast.unparse(node)
         raise InputError(f"'{ast.unparse(node)}' is not a column, a number or a level.")
 
 
 def level_of(name: object, levels: list[str], treatment: str) -> int:
-    keys = [label_key(level) for level in levels]
-    if label_key(name) not in keys:
+    code = match_levels([name], levels)[0]
+    if code is None:
         raise InputError(f"'{name}' is not a level of '{treatment}' ({', '.join(sorted(levels))}).")
-    return keys.index(label_key(name))
+    return code
 
 
 def is_rule(text: str, levels: list[str]) -> bool:
-    return label_key(text) not in map(label_key, levels) and bool(re.search(r"\bif\b|[<>=]", text))
+    return match_levels([text], levels) == [None] and bool(re.search(r"\bif\b|[<>=]", text))
 
 
 def as_written(column: str) -> str:

@@ -17,7 +17,9 @@ from orthogen.inference.patients import asked_plan
 from orthogen.inference.prediction import Prediction
 from orthogen.inference.verdicts import is_predictable
 from orthogen.plots.style import PALETTE, colour, new_figure, plain
-from orthogen.tables.placement import Source, column, load, read_ids
+from orthogen.readers.cells import column
+from orthogen.readers.files import Source
+from orthogen.readers.ids import read_ids
 from orthogen.tables.query import Query, Reading
 
 
@@ -31,8 +33,7 @@ def patient(
     below: float | None = None,
     outcome: str | None = None,
     force: bool = False,
-    entry: str | None = None,
-    whole_history: bool = False,
+    **reading: Any,
 ) -> Figure:
     """One patient's history, their course under each plan, and the outcome's distribution at its end.
 
@@ -41,7 +42,7 @@ def patient(
         data: A table of new patients, as for `Estimator.predict`.
         id: The patient to draw.
         plans: Names, or lists of levels; by default all that were named.
-        at: As for `Estimator.predict`, like `force`, `entry` and `whole_history`.
+        at: As for `Estimator.predict`, like `force` and `reading`.
         below: A threshold whose risk is shaded.
         outcome: Which, if there are several.
 
@@ -52,19 +53,19 @@ def patient(
         >>> og.plots.patient(model, new, id=0, below=60).savefig("patient.png")
     """
     encoding = model.fitted.encoding
-    reading = Reading(entry=entry, whole_history=whole_history)
-    roles = reading.roles(encoding.roles)
+    how = Reading(**reading)
+    roles = encoding.roles
     j = encoding.choose(outcome)
     name = encoding.answers[j].name
     binary = encoding.answers[j].kind == "binary"
-    table = load(data, roles)
+    table = how.table(data, encoding)
     ids, index = read_ids(column(table, roles.id))
     table = table[(ids.astype(str) == str(id))[index]]
     if table.empty:
         raise InputError(f"Column '{roles.id}' has no patient '{id}'.")
     figure = new_figure((8.5, 4))
     history, law = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    query = Query.of(table, encoding, at, reading)
+    query = Query.of(table, encoding, at, how)
     records = query.records
     times = [encoding.timing.clock.time(tick) for tick in range(records.tick.max() + 1)]
     treatments = records.layout.grid(records.values[roles.treatment], len(times), np.nan)[0]
@@ -87,9 +88,7 @@ def patient(
     asked = [plans] if isinstance(plans, str) else list(plans or model.plans)
     spare_colours = count(len(model.plans))
     for k, plan in enumerate(asked):
-        predict = partial(
-            model.predict, table, plan, 4000, at, force=force, entry=entry, whole_history=whole_history
-        )
+        predict = partial(model.predict, query, plan, 4000, force=force)
         end = predict()
         tint = (
             colour(model, end.plan)

@@ -1,23 +1,50 @@
-"""Reads columns as people type them: names, blanks, numbers and labels."""
+"""Finds a table's columns and blank cells, however people have typed them."""
 
 import difflib
-import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 
-BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", ".", "-", "?", "\\n"}
-"""Folded spellings of a missing cell. "None" is not one: it is a common treatment level."""
-BLANK_NUMBERS = {"none", "missing", "unknown", "--", "–", "—"}  # noqa: RUF001
-TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
-PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?")
-GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?")
-SWAP_MARKS = str.maketrans(",.", ".,")
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", ".", "?", "\\n")
+"""Folded spellings of a missing cell. "None" and "-" are not among them, since they are often values."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read from a file. Those that it lacks are left out, for `find_column` to report.
+
+    Attributes:
+        names: They also show which row is the header.
+        numbers: Those whose cells need not stay text if all are plain numbers.
+        codes: Those that give their numbers where a file has labels for them too.
+        others: Whether to read all other columns as well.
+    """
+
+    names: Sequence[str]
+    numbers: Sequence[str] = ()
+    codes: Sequence[str] = ()
+    others: bool = False
+
+    @cached_property
+    def folded(self) -> set[str]:
+        return set(map(fold, self.names))
+
+    def count_in(self, header: Iterable[object]) -> int:
+        return len(self.folded.intersection(map(fold, header)))
+
+    def places_in(self, header: Sequence[str]) -> list[int]:
+        if not self.count_in(header):
+            raise unknown_column(self.names[0], header)
+        wanted = set(map(fold, header if self.others else self.names)) - {""}
+        return [k for k, name in enumerate(header) if fold(name) in wanted]
 
 
 def fold(name: object) -> str:
@@ -25,11 +52,18 @@ def fold(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", " ").casefold().split())
 
 
-def unknown_column(name: str, available: Iterable[object]) -> InputError:
-    names = [str(column).strip() for column in available]
+def among(name: object, names: Iterable[object]) -> bool:
+    return fold(name) in map(fold, names)
+
+
+def hint(name: str, available: Iterable[object], kind: str) -> str:
+    names = [str(other).strip() for other in available]
     close = difflib.get_close_matches(name, names, 1)
-    hint = f"Did you mean '{close[0]}'?" if close else f"Its columns are: {', '.join(names[:30])}."
-    return InputError(f"The table has no column '{name}'. {hint}")
+    return f"Did you mean '{close[0]}'?" if close else f"Its {kind} are: {', '.join(names[:30])[:600]}."
+
+
+def unknown_column(name: str, available: Iterable[object]) -> InputError:
+    return InputError(f"The table has no column '{name}'. {hint(name, available, 'columns')}")
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
@@ -42,99 +76,54 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     return matches[0]
 
 
+def column(table: pd.DataFrame, name: str) -> pd.Series:
+    return table[find_column(table, name)].rename(name)
+
+
 def place(cells: pd.Series | pd.DataFrame, position: int) -> str:
     """Where a cell is: its line in a file, or its row label in a DataFrame."""
-    return f"{'line' if cells.index.name == 'line' else 'row'} {cells.index[position]}"
+    label = cells.index[position]
+    if cells.index.names == ["part", "line"]:
+        return f"line {label[1]} of {label[0]}"
+    if cells.index.names == ["of patient", "at step"]:
+        return f"step {label[1]} of patient '{label[0]}'"
+    return f"{'line' if cells.index.name == 'line' else 'row'} {label}"
 
 
-def distinct(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's code, -1 for a blank, and the folded text of each code."""
-    codes, values = pd.factorize(cells.astype(object))
-    texts = [fold(value).replace("\N{MINUS SIGN}", "-") for value in values]
-    blank = np.array([text in BLANKS for text in texts] + [True])
-    return np.where(blank[codes], -1, codes), texts
-
-
-def parse_number(text: str, decimal_comma: bool) -> float | None:
-    text = text.translate(SWAP_MARKS) if decimal_comma else text
-    if PLAIN.fullmatch(text):
-        return float(text)
-    return float(re.sub("[, ']", "", text)) if GROUPED.fullmatch(text) else None
-
-
-def read_numbers(cells: pd.Series, decimal: str | None = None) -> tuple[Array, np.ndarray]:
-    """The cells' values, NaN where blank or text, and a mask of those that are text."""
-    if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
-        return cells.to_numpy(float, na_value=np.nan), np.zeros(len(cells), bool)
-    codes, texts = distinct(cells)
-    real = [text for text in texts if text not in BLANKS | BLANK_NUMBERS]
-    if real and all(text in TRUTH or text in ("0", "1") for text in real):
-        parsed = [TRUTH.get(text, parse_number(text, False)) for text in texts]
-    else:
-        parsed = choose_reading(cells, texts, decimal)
-    values = np.array([np.nan if x is None else x for x in parsed] + [np.nan])
-    text = np.array(
-        [x is None and t not in BLANK_NUMBERS for x, t in zip(parsed, texts, strict=True)] + [False]
-    )
-    return values[codes], text[codes]
-
-
-def choose_reading(cells: pd.Series, texts: list[str], decimal: str | None) -> list[float | None]:
-    """With the decimal mark that makes sense of more cells. A tie that matters is refused."""
-    if decimal:
-        return [parse_number(text, decimal == ",") for text in texts]
-    point = [parse_number(text, False) for text in texts]
-    separator = cells.attrs.get("separator")
-    if separator != ";" and not any("," in text for text in texts):
-        return point
-    comma = [parse_number(text, True) for text in texts]
-    if point.count(None) != comma.count(None):
-        return min(point, comma, key=lambda reading: reading.count(None))
-    for text, first, second in zip(texts, point, comma, strict=True):
-        if first is not None and second is not None and first != second:
-            raise InputError(
-                f"'{text}' in column '{str(cells.name).strip()}' could be {first:g} or {second:g}. "
-                'State the decimal mark: decimal="." or decimal=",".'
-            )
-    return point
-
-
-def as_numbers(cells: pd.Series, decimal: str | None = None) -> Array:
-    """Refuses text and infinity, naming the first such cell."""
-    values, text = read_numbers(cells, decimal)
-    wrong = text | np.isinf(values)
-    if wrong.any():
-        first = int(wrong.argmax())
+def factorize(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each cell's code, -1 where it holds nothing, and the value of each code."""
+    try:
+        return pd.factorize(cells)
+    except (TypeError, NotImplementedError):
         raise InputError(
-            f"Column '{str(cells.name).strip()}' holds numbers, but {place(cells, first)} has "
-            f"'{cells.iloc[first]}' ({wrong.sum()} such cells in all). Correct them or leave them blank."
-        )
-    return values
+            f"Column '{cells.name}' holds lists or other nested values. Give each cell a single one."
+        ) from None
 
 
-def label_key(value: object) -> str:
-    """One spelling for a label, so that 1, 1.0, "1" and True match, as do "On" and " on."."""
-    text = fold(value).removesuffix(".")
-    if text in ("true", "false"):
-        return str(int(TRUTH[text]))
-    number = (
-        parse_number(text.replace(",", "."), False) if re.fullmatch(r"[+-]?\d+([.,]\d*)?", text) else None
-    )
-    return text if number is None else f"{number:.15g}"
+def as_text(values: pd.Index) -> pa.Array:
+    return pa.array(values.astype("string[pyarrow]").array).cast(pa.large_string())
 
 
-def as_labels(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's code, -1 for a blank, and each code's label as it was first written."""
-    codes, _ = distinct(cells)
-    present, first = np.unique(codes, return_index=True)
-    numbers: dict[str, int] = {}
-    labels: list[str] = []
-    recoded = np.full(codes.max(initial=0) + 2, -1)
-    for code, value in zip(present, cells.iloc[first], strict=True):
-        if code >= 0:
-            key = label_key(value)
-            if key not in numbers:
-                numbers[key] = len(labels)
-                labels.append(key if isinstance(value, float) else str(value).strip())
-            recoded[code] = numbers[key]
-    return recoded[codes], labels
+def folded(texts: pa.Array) -> pa.Array:
+    """Like `fold`, for many texts. A power such as 10⁵ stays one."""
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        texts = pc.replace_substring_regex(texts, r"(\d)([¹²³⁰⁴-⁹])", r"\1^\2")
+        texts = pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "\N{MINUS SIGN}", "-")
+    return pc.utf8_trim_whitespace(pc.utf8_lower(texts))
+
+
+def is_in(texts: pa.Array, spellings: Iterable[str]) -> np.ndarray:
+    return np.array(pc.is_in(texts, pa.array(list(spellings), pa.large_string())))
+
+
+def distinct(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's code, -1 for a blank, and the folded text of each code."""
+    codes, values = factorize(cells)
+    texts = folded(as_text(values))
+    codes[np.append(is_in(texts, BLANKS), True)[codes]] = -1
+    return codes, texts
+
+
+def is_written(cells: pd.Series) -> np.ndarray:
+    """A mask of the cells that are not blank."""
+    return cells.notna().to_numpy() if cells.dtype.kind in "biufmM" else distinct(cells)[0] >= 0

@@ -5,13 +5,13 @@ import os
 import tarfile
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pooch
 
 from orthogen.errors import InputError
 from orthogen.readers.stays import HOURS, Stays
@@ -49,6 +49,8 @@ def locate(name: str) -> Path:
     folder = data_folder() / "physionet2012"
     if (folder / name).is_file():
         return folder / name
+    import pooch
+
     existing = next(parent for parent in (folder, *folder.resolve().parents) if parent.exists())
     target = folder if os.access(existing, os.W_OK) else cache_folder() / "physionet2012"
     try:
@@ -65,26 +67,38 @@ def archives_digest() -> str:
     return digest([PARSER_VERSION, *(file_digest(locate(name)) for name in ARCHIVES)])
 
 
+def raw_stays(path: Path) -> dict[str, bytes]:
+    """Each stay's file, by its name."""
+    with undamaged(path), tarfile.open(path, "r|gz") as archive:
+        stays = {
+            Path(member.name).name: file.read()
+            for member in archive
+            if Path(member.name).stem.isdigit() and (file := archive.extractfile(member))
+        }
+        if len(stays) != STAYS_PER_ARCHIVE:
+            raise ValueError(f"it holds {len(stays)} of {STAYS_PER_ARCHIVE} stays")
+    return stays
+
+
+@contextmanager
+def undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, EOFError, OSError, ValueError, zlib.error) as error:
+        raise InputError(
+            f"{path} is truncated or damaged ({error}). Delete it, and it is downloaded again."
+        ) from error
+
+
 def read_archive(path: Path) -> pd.DataFrame:
     """One row per measurement: record, hour, parameter, value."""
-    try:
-        with tarfile.open(path, "r|gz") as archive:
-            records = {
-                int(Path(member.name).stem): file.read().splitlines()[1:]
-                for member in archive
-                if Path(member.name).stem.isdigit() and (file := archive.extractfile(member))
-            }
-        if len(records) != STAYS_PER_ARCHIVE:
-            raise ValueError(f"it holds {len(records)} of {STAYS_PER_ARCHIVE} stays")
+    records = {int(Path(name).stem): text.splitlines()[1:] for name, text in raw_stays(path).items()}
+    with undamaged(path):
         text = b"\n".join(line for lines in records.values() for line in lines).replace(b":", b",")
         names = ["hour", "minute", "parameter", "value"]
         types = {"hour": "int64", "parameter": "category", "value": "float64"}
         rows = pd.read_csv(io.BytesIO(text), names=names, dtype=types)
         rows["record"] = np.repeat(list(records), [len(lines) for lines in records.values()])
-    except (tarfile.TarError, EOFError, OSError, ValueError, zlib.error) as error:
-        raise InputError(
-            f"{path} is truncated or damaged ({error}). Delete it, and it is downloaded again."
-        ) from error
     return rows[(rows["hour"] < HOURS) & rows["parameter"].notna()]
 
 
@@ -122,14 +136,3 @@ def load_stays() -> Stays:
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **asdict(stays))
     return stays
-
-
-def hourly_table() -> pd.DataFrame:
-    """The cohort as a long table with one row per stay and hour, and NaN where nothing was measured."""
-    stays = load_stays()
-    stay, hour = np.divmod(np.arange(stays.pressure.size), HOURS)
-    columns = {"stay": stay, "hour": hour, "vent": stays.ventilated.ravel().astype(int)}
-    columns |= {"DiasABP": stays.pressure.ravel(), "Age": stays.age[stay]}
-    columns["Gender"] = np.where(stays.male, "M", "F")[stay]
-    columns |= {name: stays.covariates[..., j].ravel() for j, name in enumerate(COVARIATES)}
-    return pd.DataFrame(columns)

@@ -86,6 +86,8 @@ def require_writable(path: Path) -> None:
 
 def require_no_input(output: Path, inputs: Iterable[Path]) -> None:
     for source in inputs:
+        if source.is_dir() and output.is_file() and output.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"{output} is in this command's own input, {source}. Choose another place.")
         if output.is_file() and source.is_file() and output.samefile(source):
             raise InputError(f"Writing {output} would destroy this command's own input. Choose another name.")
 

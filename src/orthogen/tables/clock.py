@@ -1,6 +1,7 @@
 """Turns a time column into whole ticks. A skipped time is a gap, never the next tick."""
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Real
 
@@ -10,10 +11,12 @@ import pandas as pd
 from orthogen.data.limits import MAX_STEPS
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.readers.cells import as_numbers, distinct, parse_number, place, read_numbers
-from orthogen.tables.dates import as_dates, steps_since
+from orthogen.readers.cells import among, is_written, place
+from orthogen.readers.dates import OFFSET, Period, as_dates, holds_dates
+from orthogen.readers.numbers import as_numbers, parse_number, read_numbers
+from orthogen.tables.clock_changes import require_steady_clocks
 from orthogen.tables.entry import Entry, first_rows, shared_entry
-from orthogen.tables.roles import Roles, among
+from orthogen.tables.roles import Roles
 
 SLACK = 0.011  # of a step, for thirds of an hour written to two or more decimals
 LEAST_SHARE_OF_STEP = 0.1
@@ -48,19 +51,45 @@ class Clock:
         return round(tick)
 
 
-def holds_dates(cells: pd.Series, roles: Roles) -> bool:
-    if cells.dtype.kind in "mM":
-        return True
-    if among(roles.time, roles.numeric):
+def is_dated(cells: pd.Series, roles: Roles, clock: Clock | None) -> bool:
+    """Numbers such as 202112 are months if the step says so, and are refused where they pass a year's end."""
+    if cells.dtype.kind not in "mM" and (among(roles.time, roles.numeric) or roles.resampling):
         return False
-    values, text = read_numbers(cells, roles.decimal)
-    compact = (values >= 19000101) & (values <= 22001231) & (values % 100 <= 31) & (values % 10000 <= 1231)
-    return bool(text.mean() > 0.5 or compact.all())
+    distinct = cells.drop_duplicates()
+    if holds_dates(distinct, roles.decimal):
+        return True
+    year, part = np.divmod(read_numbers(distinct, roles.decimal).values, 100)
+    if not ((year >= 1900) & (year <= 2200) & np.isin(part, range(1, 54))).all():
+        return False
+    if part.max() <= 12 and isinstance(roles.step, str) and parse_number(roles.step) is None:
+        return True
+    if year.min() < year.max() and clock is None:
+        raise InputError(
+            f"Column '{cells.name}' looks like years with a month or a week, such as {cells.iloc[0]}, so "
+            'each new year would be a gap. For months, state step="1 month"; write weeks as dates. If they '
+            "are plain numbers, list the column under numeric."
+        )
+    return False
+
+
+def read_dates(cells: pd.Series, patient: np.ndarray, roles: Roles, period: Period) -> pd.Series:
+    """Of two rows at one local time, the later in the table is from the second pass of a repeated hour."""
+    if period.on_calendar:
+        return as_dates(cells, roles.spelling, period)
+    if roles.time_zone is not None:
+        again = pd.DataFrame({"patient": patient, "time": cells.array}).duplicated().to_numpy()
+        return as_dates(cells, roles.spelling, period, again)
+    dates = as_dates(cells, roles.spelling, period)
+    if cells.dtype.kind != "m" and not re.search(OFFSET, str(cells.iloc[0]).strip()):
+        require_steady_clocks(cells, dates, patient, period)
+    return dates
 
 
 def infer_step(cells: pd.Series, times: Array, patient: np.ndarray) -> float:
     """The smallest spacing within a patient, provided that it is a common one."""
-    order = np.lexsort((times, patient))
+    in_order = (np.diff(patient) != 0) | (np.diff(times) > 0)
+    is_sorted = in_order.all() and np.count_nonzero(np.diff(patient)) == patient.max()
+    order = np.arange(len(times)) if is_sorted else np.lexsort((times, patient))
     gaps = np.diff(times[order])
     within = (np.diff(patient[order]) == 0) & (gaps > 0)
     if not within.any():
@@ -71,13 +100,13 @@ def infer_step(cells: pd.Series, times: Array, patient: np.ndarray) -> float:
         first = order[1:][within & (gaps == least)][0]
         raise InputError(
             f"The times in column '{cells.name}' are not evenly spaced: {place(cells, first)} comes "
-            f"{least:g} after the one before. Round them to a grid, or state its spacing as step=."
+            f"{least:g} after the one before. Use resample, or state the grid's spacing as step=."
         )
     return float(f"{typical.mean():.10g}")
 
 
 def stated_step(cells: pd.Series, step: float | str) -> float:
-    number = step if isinstance(step, Real) else parse_number(str(step).strip(), False)
+    number = step if isinstance(step, Real) else parse_number(str(step).strip())
     if number is None or not 0 < float(number) < math.inf:
         raise InputError(
             f"Column '{cells.name}' holds numbers, so step must be a positive one, not {step!r}."
@@ -95,17 +124,19 @@ def read_times(
     cells: pd.Series, patient: np.ndarray, roles: Roles, clock: Clock | None, entry: Entry = first_rows
 ) -> tuple[np.ndarray, Clock]:
     """Each row's tick on the given clock, or on one inferred from the column."""
-    blank = distinct(cells)[0] < 0
+    blank = ~is_written(cells)
     if blank.any():
         raise InputError(f"Column '{cells.name}' is blank in {place(cells, int(blank.argmax()))}.")
-    dated = holds_dates(cells, roles)
+    dated = is_dated(cells, roles, clock)
     if clock is not None and dated != clock.dated:
         kind = "dates" if clock.dated else "numbers"
         raise InputError(f"Column '{cells.name}' must hold {kind}, as it did when the model was fitted.")
     if dated:
-        dates = as_dates(cells, roles.date_order).reset_index(drop=True).rename(cells.name)
+        period = Period.of(roles.step, cells.name)
+        dates = read_dates(cells, patient, roles, period).reset_index(drop=True).rename(cells.name)
         entered = entry(dates, patient)
-        position, slack = steps_since(dates, entered, roles.step)
+        position = period.count(dates, entered)
+        slack = period.slack
         clock = Clock(dated=True, shared_entry=shared_entry(entered))
         start = "first row" if roles.entry is None else f"entry in '{roles.entry}'"
         grid = f"steps of {roles.step} from the patient's {start}"
@@ -141,6 +172,6 @@ def read_times(
         raise time_error(
             cells,
             off,
-            f"is off the study's grid ({grid}). Round the times, or count them from each patient's entry.",
+            f"is off the study's grid ({grid}). Use resample, or count the times from each patient's entry.",
         )
     return position.round().clip(max=MAX_STEPS).astype(np.int64), clock

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from orthogen.errors import InputError
-from orthogen.readers.cells import distinct
-from orthogen.tables.placement import Placement, read_ids
+from orthogen.readers.cells import is_written
+from orthogen.readers.ids import read_ids
+from orthogen.tables.placement import Placement
 
 LEAST_CLUSTERS = 5
 
@@ -13,7 +14,7 @@ LEAST_CLUSTERS = 5
 def read_clusters(cells: pd.Series, placement: Placement) -> np.ndarray:
     """A code for each patient. Like a static value, it may be written on just one of their rows."""
     ids = placement.ids
-    written = distinct(cells)[0] >= 0
+    written = is_written(cells)
     codes = read_ids(cells[written])[1] if written.any() else np.zeros(0, int)
     by_patient = (
         pd.Series(codes).groupby(placement.patient[written]).agg(["min", "max"]).reindex(range(len(ids)))

@@ -35,6 +35,8 @@ class Holes:
         expected_before = (expected.cumsum() - expected)[layout.step]
         known_in_all = known.cumsum() - known
         count = expected_before - (known_in_all - known_in_all[layout.offsets[layout.patient]])
+        if not count.any():
+            return cls(count[rows], layout.step[rows])
         # A patient's known treatments since their last hole all have the same count of holes before them.
         run = layout.patient * STRIDE + count
         known_since = known_in_all - np.searchsorted(run[known], run)
@@ -74,10 +76,10 @@ class Completeness:
         np.maximum.at(most_by_patient, patient, holes.count)
         known_from = {}
         for name in roles.measured:
-            blank = np.isnan(layout.fill_forward(timeline.known(name)))
+            blank = layout.before_first(~np.isnan(timeline.known(name)))
             familiar = np.flatnonzero(timeline.by_step(blank & decisions) >= LEAST_EXAMPLES)
             # Late times have few patients, so a column that was often never measured stays familiar.
-            never = np.sum(layout.count(~blank) == 0) >= LEAST_EXAMPLES
+            never = np.sum(layout.count(blank) == layout.lengths) >= LEAST_EXAMPLES
             known_from[name] = MAX_STEPS if never else int(familiar.max(initial=-1)) + 1
         return cls(
             untreated_steps=untreated,

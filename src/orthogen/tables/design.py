@@ -61,8 +61,10 @@ class Design:
         return f"Design({len(self.cohort)} patients, plans={list(self.plans)})"
 
     @classmethod
-    def of(cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int) -> "Design":
-        """Raises every problem with the plans and the cohort at once."""
+    def of(
+        cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int, for_models: bool = True
+    ) -> "Design":
+        """Raises every problem at once. See `Encoding.encode` for `for_models`."""
         require_panel(panel)
         problems = Problems()
         part = split_patients(len(panel), seed)
@@ -76,7 +78,9 @@ class Design:
         plans = {}
         with problems.noted():
             encoding = Encoding.fit(panel, (part == TRAIN).numpy())
-            cohort = encoding.encode(encoding.timeline(panel.records))
+            cohort = encoding.encode(
+                encoding.timeline(panel.records), for_models or bool(panel.roles.propensity)
+            )
             with problems.noted():
                 require_whole_story(cohort, encoding.token_names)
             for name, stages in written.items():
@@ -85,6 +89,9 @@ class Design:
                     plan.require_support(cohort)
                     if len(panel) >= MIN_PATIENTS:
                         require_takers(plan, cohort)
+        if problems.messages:
+            with problems.noted():
+                require_no_idle_times(panel)
         problems.raise_any()
         return cls(encoding, cohort, part, plans, panel.records.ids)
 
@@ -125,6 +132,18 @@ def study_plan(name: str, written: Sequence[str], cohort: Cohort, encoding: Enco
 def require_panel(panel: object) -> None:
     if not isinstance(panel, Panel):
         raise InputError(f"Wrap the table in a Panel first; this is a {type(panel).__name__}.")
+
+
+def require_no_idle_times(panel: Panel) -> None:
+    """The likely cause where a plan cannot be followed."""
+    records = panel.records
+    idle = [str(records.clock.time(int(tick))) for tick in np.flatnonzero(np.bincount(records.tick) == 0)]
+    if idle:
+        raise InputError(
+            f"Nobody has a row at {panel.roles.time} {', '.join(idle[:5])}{', ...' * (len(idle) > 5)}, so "
+            "those times are gaps. To count each visit of an uneven schedule as a step, add "
+            "resample: {step: visit}."
+        )
 
 
 def require_takers(plan: Plan, cohort: Cohort) -> None:

@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from orthogen.data.layout import sample_of
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 
 LEAST_REACH = 10.0
+MOST_SUMMARISED = 250_000  # values; a centre and a scale gain nothing from more
 
 
 @dataclass(frozen=True)
@@ -20,27 +23,35 @@ class Readings:
 
     @classmethod
     def of(cls, values: Array, patient: np.ndarray) -> "Readings":
-        return cls(values, patient).only(~np.isnan(values))
+        blank = np.isnan(values)
+        return cls(values, patient).only(~blank) if blank.any() else cls(values, patient)
 
-    def only(self, kept: np.ndarray) -> "Readings":
+    def only(self, kept: np.ndarray | slice) -> "Readings":
         return Readings(self.values[kept], self.patient[kept])
 
     def patients_between(self, low: float, high: float) -> int:
-        return len(np.unique(self.patient[(self.values >= low) & (self.values <= high)]))
+        return int(
+            np.count_nonzero(np.diff(self.patient[(self.values >= low) & (self.values <= high)], prepend=-1))
+        )
 
     def extremes(self) -> tuple[Array, Array]:
         """The least and the greatest value of each patient who has any, in order."""
-        starts = np.flatnonzero(np.diff(self.patient, prepend=-1))
+        starts = np.flatnonzero(np.append(len(self.patient) > 0, self.patient[1:] != self.patient[:-1]))
         return np.minimum.reduceat(self.values, starts), np.maximum.reduceat(self.values, starts)
 
 
 def common_values(readings: Readings) -> Array:
     """The values that enough patients have, in order."""
-    order = readings.values.argsort(kind="stable")
-    values = readings.values[order]
-    is_new = (np.diff(values, prepend=np.nan) != 0) | (np.diff(readings.patient[order], prepend=-1) != 0)
-    distinct, patients = np.unique(values[is_new], return_counts=True)
-    return distinct[patients >= MIN_DISCLOSED]
+    distinct, rows = np.unique(readings.values, return_counts=True)
+    most_each = np.bincount(readings.patient).max(initial=1)
+    # Only the patients of a middling number of rows need counting.
+    sure = rows > (MIN_DISCLOSED - 1) * most_each
+    doubtful = readings.only(pd.Index(readings.values).isin(distinct[~sure & (rows >= MIN_DISCLOSED)]))
+    order = doubtful.values.argsort(kind="stable")
+    values = doubtful.values[order]
+    is_new = (np.diff(values, prepend=np.nan) != 0) | (np.diff(doubtful.patient[order], prepend=-1) != 0)
+    counted, patients = np.unique(values[is_new], return_counts=True)
+    return np.union1d(distinct[sure], counted[patients >= MIN_DISCLOSED])
 
 
 def shared_range(readings: Readings) -> tuple[float, float]:
@@ -56,6 +67,14 @@ def shared_values(readings: Readings, trim: float = 0.0) -> Array:
 
     The extremes are pulled in to the shared range, and to the `trim` quantiles if some spread remains.
     """
+    if len(readings.values) > MOST_SUMMARISED:
+        some = pulled_in(readings.only(sample_of(readings.patient, MOST_SUMMARISED)), trim)
+        if len(some) and (some.min() < some.max() or np.ptp(readings.values) == 0):
+            return some
+    return pulled_in(readings, trim)
+
+
+def pulled_in(readings: Readings, trim: float) -> Array:
     values = readings.values
     if len(values) == 0:
         return values

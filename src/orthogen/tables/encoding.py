@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 from orthogen.data.cohort import UNKNOWN, Cohort
-from orthogen.data.limits import MAX_FEATURES, MIN_DISCLOSED
+from orthogen.data.limits import MAX_FEATURES, MIN_DISCLOSED, require_size
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 from orthogen.plans.rules import Vocabulary
@@ -15,7 +16,6 @@ from orthogen.tables.features import Feature, common_levels, recode
 from orthogen.tables.labels import SHAPING_COLUMNS, fit_outcomes, network_labels
 from orthogen.tables.outcomes import Outcome, choose_outcome
 from orthogen.tables.panel import Panel
-from orthogen.tables.placement import require_size
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timeline import Timeline
@@ -26,14 +26,16 @@ OUTCOMES_LINEAR_TO = 8.0
 RARE = "(rare levels)"
 
 
-def shared_timing(panel: Panel) -> Timing:
-    """The panel's timing, ended where enough patients still have an outcome: no longest stay is kept."""
+def shared_timeline(panel: Panel) -> Timeline:
+    """The panel's, ended where enough patients still have an outcome: no longest stay is kept."""
     timing = panel.timing
     roles = panel.roles
     timeline = Timeline(panel.records, roles, timing, timing.steps)
     lasts = np.sort(timeline.layout.last_step(timeline.survives() if roles.ends else timeline.measured()))
-    last = lasts[-MIN_DISCLOSED] if len(lasts) >= MIN_DISCLOSED else 0
-    return replace(timing, steps=int(last) + 1) if last > 0 else timing
+    steps = int(lasts[-MIN_DISCLOSED]) + 1 if len(lasts) >= MIN_DISCLOSED else 0
+    if not 1 < steps < timing.steps:
+        return timeline
+    return Timeline(panel.records, roles, replace(timing, steps=steps), steps)
 
 
 def treatment_levels(records: Records, treatment: str) -> list[str]:
@@ -44,7 +46,7 @@ def treatment_levels(records: Records, treatment: str) -> list[str]:
         raise InputError(
             f"Treatment '{treatment}' has {found} that {MIN_DISCLOSED} patients share; it needs two."
         )
-    return [*levels, RARE] if len(np.unique(codes.values)) > len(levels) else levels
+    return [*levels, RARE] if len(pd.unique(codes.values)) > len(levels) else levels
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Encoding:
         completeness: What the training histories lacked.
         measured_steps: With events, those at which it records the `outcomes` too.
         repeated: The columns of endings that are constant within each patient.
+        units: Those that columns' numbers were written with.
     """
 
     roles: Roles
@@ -71,14 +74,15 @@ class Encoding:
     completeness: Completeness
     measured_steps: list[int] | None = None
     repeated: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
         """Scales and levels of covariates come from the `training` patients alone, a mask."""
         records = panel.records
         roles = panel.roles
-        timing = shared_timing(panel)
-        timeline = Timeline(records, roles, timing, timing.steps)
+        timeline = shared_timeline(panel)
+        timing = timeline.timing
         layout = timeline.layout
         problems = Problems()
         with problems.noted():
@@ -88,9 +92,10 @@ class Encoding:
         problems.raise_any()
         decisions = timeline.at_risk & training[layout.patient] & (layout.step < timing.steps - 1)
 
+        patient = layout.patient[decisions]
+
         def feature(name: str) -> Feature:
-            values = timeline.known(name)[decisions]
-            return Feature.fit(name, values, layout.patient[decisions], records.labels.get(name))
+            return Feature.fit(name, timeline.known(name)[decisions], patient, records.labels.get(name))
 
         measured = np.flatnonzero(timeline.by_step(timeline.measured())).tolist()
         if timing.final and roles.events:  # the discharged have theirs earlier
@@ -107,6 +112,7 @@ class Encoding:
             completeness=Completeness.of(timeline),
             measured_steps=measured if roles.events else None,
             repeated=[] if records.endings is None else records.endings.repeated,
+            units=records.units,
         )
 
     @property
@@ -182,11 +188,12 @@ class Encoding:
         steps = self.timing.steps if decisions is None else int(decisions.max()) + 1
         return Timeline(records, self.roles, self.timing, steps, decisions)
 
-    def encode(self, timeline: Timeline) -> Cohort:
+    def encode(self, timeline: Timeline, for_models: bool = True) -> Cohort:
+        """If not `for_models`, it lacks their inputs: it can only show who follows which plan."""
         roles = self.roles
         layout = timeline.layout
         records = timeline.records
-        inputs, state = self._inputs(timeline)
+        inputs, state = self._inputs(timeline, for_models)
         state[roles.treatment] = self._levels(timeline.previous_treatment(), timeline.records)
         times = np.array([self.timing.decision_time(step) for step in range(timeline.steps)], float)
         state[roles.time] = times[layout.step]
@@ -194,8 +201,11 @@ class Encoding:
         for code, name in enumerate(self.tallies):
             state[name] = layout.count_before(treatments == code).astype(float)
         written = timeline.labels()
-        given = treatments[:, None] == np.arange(len(self.levels))
-        decision = np.column_stack([given, inputs[:, :SHAPING_COLUMNS]])
+        labels = np.zeros(written.shape, np.float32)
+        if for_models:
+            given = treatments[:, None] == np.arange(len(self.levels))
+            decision = np.column_stack([given, inputs[:, :SHAPING_COLUMNS]])
+            labels = network_labels(self.outcomes, written, decision[layout.ahead(-1)])
         exact = written.copy()
         for j, outcome in enumerate(self.outcomes):
             exact[:, j] = outcome.standardise(written[:, j])
@@ -207,7 +217,7 @@ class Encoding:
             covariates=torch.as_tensor(inputs[:, len(self.history) :]),
             past_outcomes=torch.as_tensor(inputs[:, : len(self.history)]),
             treatments=torch.as_tensor(np.nan_to_num(treatments, nan=UNKNOWN)).long(),
-            labels=torch.as_tensor(network_labels(self.outcomes, written, decision[layout.ahead(-1)])),
+            labels=torch.as_tensor(labels),
             observed=torch.as_tensor(timeline.observed(measured)),
             label_steps=torch.as_tensor(np.isin(steps, self.label_steps)),
             levels=len(self.levels),
@@ -227,24 +237,30 @@ class Encoding:
         level = self._levels(np.arange(by_label.shape[1], dtype=float), timeline.records)
         return torch.as_tensor(by_label @ (level[:, None] == np.arange(len(self.levels)))).float()
 
-    def _inputs(self, timeline: Timeline) -> tuple[np.ndarray, dict[str, Array]]:
+    def _inputs(self, timeline: Timeline, for_models: bool) -> tuple[np.ndarray, dict[str, Array]]:
         """The columns of `feature_names`, and each feature's latest value in the user's units."""
         width = len(self.feature_names)
         if width > MAX_FEATURES:
             raise InputError(f"The columns expand to {width} features, past the limit of {MAX_FEATURES}.")
         require_size(len(timeline.layout), width + len(self.levels))
-        parts: list[np.ndarray] = [np.zeros((len(timeline.layout), 0), np.float32)]
-        flags = []
+        inputs = np.zeros((len(timeline.layout), width if for_models else 0), np.float32)
+        place = 0
+        flag_place = sum(len(feature.names) for feature in self.features)
         latest = {}
         for feature in self.features:
             name = feature.name
             values = timeline.known(name)
             latest[name] = feature.latest(values, timeline.layout, timeline.records.labels.get(name))
+            if not for_models:
+                continue
             linear_to = OUTCOMES_LINEAR_TO if name in self.roles.outcomes else COVARIATES_LINEAR_TO
-            parts.append(feature.encode(latest[name], linear_to))
+            inputs[:, place : place + len(feature.names)] = feature.encode(latest[name], linear_to)
+            place += len(feature.names)
             if feature.flagged:
-                flags.append(np.isnan(values)[:, None].astype(np.float32))
-        return np.concatenate(parts + flags, -1) * timeline.at_risk[:, None], latest
+                inputs[:, flag_place] = np.isnan(values)
+                flag_place += 1
+        inputs *= timeline.at_risk[:, None]
+        return inputs, latest
 
     def _levels(self, codes: Array, records: Records) -> Array:
         """The table's own codes of the treatment as the model's."""

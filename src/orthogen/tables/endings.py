@@ -9,9 +9,9 @@ from scipy.special import bdtrc
 from orthogen.data.cohort import Status
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.errors import InputError, Problems
-from orthogen.readers.cells import distinct
+from orthogen.readers.cells import column, is_written
 from orthogen.tables.flags import NEVER, SLIPS, Flag, first_tick, last_tick
-from orthogen.tables.placement import Placement, column
+from orthogen.tables.placement import Placement
 from orthogen.tables.roles import Roles
 
 CHANCE = 1e-3
@@ -70,7 +70,7 @@ class Endings:
     @classmethod
     def of(cls, table: pd.DataFrame, roles: Roles, placement: Placement) -> "Endings":
         """From all the rows, also those past the follow-up, since a repeated flag belongs to the last."""
-        treated = distinct(column(table, roles.treatment))[0] >= 0
+        treated = is_written(column(table, roles.treatment))
         problems = Problems()
         flags = {}
         for name in roles.flags:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from orthogen.errors import InputError
-from orthogen.readers.cells import distinct
-from orthogen.tables.dates import as_dates, steps_since
+from orthogen.readers.cells import is_written
+from orthogen.readers.dates import Period, as_dates
+from orthogen.tables.roles import Roles
 
 Entry = Callable[[pd.Series, np.ndarray], pd.Series]
 """Maps each row's date and patient to the date of that patient's entry."""
@@ -18,17 +19,19 @@ def first_rows(dates: pd.Series, patient: np.ndarray) -> pd.Series:
 
 
 def written_entry(
-    cells: pd.Series, ids: pd.Index, date_order: str | None, dates: pd.Series, patient: np.ndarray
+    cells: pd.Series, ids: pd.Index, roles: Roles, dates: pd.Series, patient: np.ndarray
 ) -> pd.Series:
     """From a column that has it on at least one of each patient's rows."""
-    written = distinct(cells)[0] >= 0
+    written = is_written(cells)
     lacking = np.setdiff1d(patient, patient[written])
     if len(lacking):
         raise InputError(
             f"Column '{cells.name}' gives no entry for patient '{ids[lacking[0]]}' "
             f"({len(lacking)} patients in all). Write it on at least one of each patient's rows."
         )
-    entries = as_dates(cells[written], date_order).groupby(patient[written])
+    entries = as_dates(cells[written], roles.spelling, Period.of(roles.step, cells.name)).groupby(
+        patient[written]
+    )
     varying = entries.nunique().to_numpy() > 1
     if varying.any():
         raise InputError(
@@ -51,12 +54,16 @@ def study_entry(
     """
     if shared is not None:
         entered = pd.Series(pd.Timestamp(shared), dates.index)
-        first = steps_since(first_rows(dates, patient), entered, step)[0]
+        first = Period.of(step, dates.name).count(first_rows(dates, patient), entered)
         if ((first >= 0) & (first < rows)).all():
             return entered
-    raise InputError(
-        f"Column '{dates.name}' holds dates, and the model counts steps from each patient's entry, which "
-        "this table does not give: a few recent rows would pass for a patient's first. Name the column "
+    raise unknown_entry(dates.name)
+
+
+def unknown_entry(time: object) -> InputError:
+    return InputError(
+        f"Column '{time}' holds dates or visits, and the model counts steps from each patient's entry, "
+        "which this table does not give: a few recent rows would pass for a patient's first. Name the column "
         "that holds it as entry= (--entry). Or, if every patient's rows begin at their entry, "
         "say whole_history=True (--whole-history)."
     )

@@ -14,14 +14,15 @@ from orthogen.data.layout import ABSENT, pick
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
+from orthogen.readers.cells import among
 from orthogen.tables.flags import SLIPS
 from orthogen.tables.panel import Panel
 from orthogen.tables.records import Records
-from orthogen.tables.roles import among
 
 MOST_GOING_ON = 0.25  # stray rows after a death must not hide it
 LEAST_RECURRENCES = 10
 CODES_TRIED = 5
+MOST_ROWS = 1_000_000
 CHANCE = 1e-4
 GUIDE = "See docs/events.md."
 
@@ -30,18 +31,22 @@ def require_ordinary_outcomes(panel: Panel, longest_plan: int) -> None:
     if panel.roles.discharge:
         return
     if panel.records.endings is not None:  # it is known why those patients' rows end
-        explained = panel.records.endings.flagged
-        panel = copy(panel)
-        panel.records = panel.records.select(~explained)
+        panel = with_records(panel, panel.records.select(~panel.records.endings.flagged))
     problems = Problems()
     for name in filter(lambda name: panel.records.written(name).any(), panel.roles.outcomes):
         with problems.noted():
             if name in panel.timing.final:
                 require_recorded_at_end(panel, name)
             else:
-                require_no_event(panel, name, longest_plan)
+                require_no_event(with_records(panel, panel.records.sampled(MOST_ROWS)), name, longest_plan)
                 require_changing(panel, name)
     problems.raise_any()
+
+
+def with_records(panel: Panel, records: Records) -> Panel:
+    panel = copy(panel)
+    panel.records = records
+    return panel
 
 
 def require_recorded_at_end(panel: Panel, name: str) -> None:
@@ -114,7 +119,7 @@ class Aftermath:
         written = records.written(name)
         end = records.tick[written].max()
         has = values == value
-        had = ~np.isnan(layout.fill_forward(np.where(has, 1.0, np.nan)))
+        had = ~layout.before_first(has)
         earlier_row = np.where(np.diff(layout.patient, prepend=-1) == 0, np.arange(len(layout)) - 1, ABSENT)
         later = written & (pick(had, earlier_row) == 1)
         previous = pick(layout.fill_forward(values), earlier_row)

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from orthogen.data.layout import Layout
 from orthogen.data.scaling import Array
-from orthogen.readers.cells import label_key
+from orthogen.readers.levels import match_levels
 from orthogen.tables.disclosure import Readings, common_values, reach_of, shared_values
 from orthogen.tables.warps import Warp
 
@@ -17,14 +18,14 @@ TRIM = 0.01
 def common_levels(codes: Readings, labels: list[str]) -> list[str]:
     """The levels that enough patients have for a model to name them. Their order ignores their names."""
     common = common_values(codes)
-    present, first = np.unique(codes.values, return_index=True)
-    return [labels[int(code)] for code in present[np.argsort(first)] if code in common]
+    return [labels[int(code)] for code in pd.unique(codes.values) if code in common]
 
 
 def recode(codes: Array, labels: list[str], levels: list[str], otherwise: float) -> Array:
     """Codes into `labels` as codes into `levels`. Blanks stay NaN."""
-    known = {label_key(level): code for code, level in enumerate(levels)}
-    table = np.array([known.get(label_key(label), otherwise) for label in labels] + [np.nan])
+    table = np.array(
+        [otherwise if code is None else code for code in match_levels(labels, levels)] + [np.nan]
+    )
     return table[np.nan_to_num(codes, nan=-1).astype(int)]
 
 

@@ -9,7 +9,8 @@ from orthogen.data.layout import STRIDE
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.readers.cells import place, read_numbers
+from orthogen.readers.cells import place
+from orthogen.readers.numbers import read_numbers
 from orthogen.tables.placement import Placement
 from orthogen.tables.roles import Roles
 
@@ -19,14 +20,16 @@ SLIPS = 0.05  # real tables have errors, so "never" means less than this share
 
 def flag_values(cells: pd.Series, decimal: str | None) -> Array:
     """0, 1 or NaN."""
-    values, text = read_numbers(cells, decimal)
-    wrong = text | ~(np.isin(values, [0, 1]) | np.isnan(values))
+    numbers = read_numbers(cells, decimal)
+    values = numbers.values
+    wrong = numbers.text | ~(np.isin(values, [0, 1]) | np.isnan(values))
     if wrong.any():
         first = int(wrong.argmax())
         raise InputError(
             f"Column '{cells.name}' must hold 1 where it has happened and otherwise 0, but "
             f"{place(cells, first)} has '{cells.iloc[first]}' ({wrong.sum()} such cells in all). "
-            "If it codes several endings, give each a column of its own."
+            "If it codes several endings, give each a column of its own. A mark that means a blank can be "
+            "listed under blanks."
         )
     return values
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orthogen.data.layout import pick
+from orthogen.data.layout import pick, sample_of
 from orthogen.data.scaling import Array, Scaler
 from orthogen.errors import Problems
 from orthogen.tables.disclosure import Readings
@@ -11,6 +11,7 @@ from orthogen.tables.shapes import Predictors
 from orthogen.tables.timeline import Timeline
 
 SHAPING_COLUMNS = 30
+SHAPING_ROWS = 100_000
 PLACING_SWEEPS = 3
 FARTHEST_PREDICTOR = 4.0  # SDs
 
@@ -18,7 +19,9 @@ FARTHEST_PREDICTOR = 4.0  # SDs
 def known_before(timeline: Timeline, rows: np.ndarray, name: str) -> Array:
     """A column's latest value at the step before each of these rows."""
     layout = timeline.layout
-    return pick(layout.fill_forward(timeline.known(name)), layout.ahead(-1)[rows])
+    theirs = (layout.count(rows) > 0)[layout.patient]
+    own = layout.only(theirs)
+    return pick(own.fill_forward(timeline.known(name, theirs)), own.ahead(-1)[rows[theirs]])
 
 
 def fit_outcomes(timeline: Timeline) -> list[Outcome]:
@@ -28,9 +31,12 @@ def fit_outcomes(timeline: Timeline) -> list[Outcome]:
     rows = timeline.measured()
     if timeline.timing.final:  # once for each patient
         rows &= layout.step == layout.last_step(rows)[layout.patient]
-    given = known_before(timeline, rows, roles.treatment)
+    shaping = sample_of(layout.patient[rows], SHAPING_ROWS)
+    sampled = np.zeros_like(rows)
+    sampled[np.flatnonzero(rows)[shaping]] = True
+    given = known_before(timeline, sampled, roles.treatment)
     numeric = [name for name in roles.covariates + roles.static if name not in timeline.records.labels]
-    columns = [known_before(timeline, rows, name) for name in numeric[:SHAPING_COLUMNS]]
+    columns = [known_before(timeline, sampled, name) for name in numeric[:SHAPING_COLUMNS]]
     others = np.column_stack(
         [given[:, None] == np.arange(len(timeline.records.labels[roles.treatment])), *columns]
     )
@@ -38,12 +44,12 @@ def fit_outcomes(timeline: Timeline) -> list[Outcome]:
     problems = Problems()
     outcomes = []
     for j, name in enumerate(roles.outcomes):
-        previous = known_before(timeline, rows, name)
+        previous = known_before(timeline, sampled, name)
         if name in timeline.timing.final:
             previous[:] = np.nan
         with problems.noted():
             readings = Readings(labels[rows, j], layout.patient[rows])
-            known = Predictors(others, previous)
+            known = Predictors(shaping, others, previous)
             outcomes.append(Outcome.fit(name, readings, roles.stated(name), known, len(roles.outcomes) == 1))
     problems.raise_any()
     return outcomes

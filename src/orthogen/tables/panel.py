@@ -11,15 +11,18 @@ import numpy as np
 import pandas as pd
 
 from orthogen.errors import InputError, Problems
-from orthogen.readers.cells import find_column, fold
+from orthogen.readers.cells import column, find_column, fold
+from orthogen.readers.dates import inferred_order
+from orthogen.readers.files import Source
+from orthogen.readers.spelling import Marks, blanks_by_column
 from orthogen.tables.clusters import read_clusters
 from orthogen.tables.endings import Endings
+from orthogen.tables.loading import load, load_records, recipe_of, with_timing
 from orthogen.tables.parsing import Selection, read_records
-from orthogen.tables.placement import Placement, Source, column, load
+from orthogen.tables.placement import Placement
 from orthogen.tables.propensities import read_propensities, stated_propensity
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles, Statement
-from orthogen.tables.spellings import inferred_spellings
 from orthogen.tables.timing import Timing
 
 Names = str | Sequence[str]
@@ -28,7 +31,11 @@ Values = Sequence[float | None]
 
 
 def listed(names: Names | None) -> list[str]:
-    return [names] if isinstance(names, str) else [] if names is None else [str(name) for name in names]
+    if names is None:
+        return []
+    return (
+        [str(name) for name in names] if np.iterable(names) and not isinstance(names, str) else [str(names)]
+    )
 
 
 def by_outcome(stated: Any, outcomes: list[str], read: Callable[[Any], Statement]) -> dict[str, Statement]:
@@ -64,13 +71,15 @@ class Panel:
     """A long table with one row per patient and time, in any order.
 
     Args:
-        data: A DataFrame, which is left untouched, or the path of a CSV or Parquet file.
+        data: A DataFrame, which is left untouched, or a polars or Arrow frame; or the path of a file,
+            a folder or an archive, in any of the formats in docs/files.md.
         id: The patient's column.
         time: Integers, evenly spaced numbers, or dates.
         treatment: Two or more levels.
         outcome: One or several numeric or binary columns. It may be left out if there is an `event`.
         after_treatment: The columns that are measured after their own row's treatment. A wrong
             guess reverses cause and effect, so there is no default; `[]` is the paper's timing.
+            Resampled records say it themselves.
         event: A column with 1 where an event such as death has happened. Answers are then its risk.
         competing: The same for another event, after which the first cannot happen.
         censored: The same for being lost to follow-up. Within a step it comes first, then `competing`.
@@ -84,6 +93,11 @@ class Panel:
         follow_up: The study's last time; by default the latest in the table.
         decimal: "." or ",", for text such as 1.234 that leaves it open.
         date_order: "dmy" or "mdy", for dates such as 01/02/2020 that leave it open.
+        time_zone: Of local times that are written without one, as in "Europe/London".
+        blanks: Further marks of a missing cell, such as "-" or 999; by column if a mapping.
+        limits: How to read "<5" and ">90": as the "limit", or with "half" as 2.5 and 90.
+        resample: Makes the table from irregular records, with these arguments of `og.resample`: `step`,
+            `aggregate`, `name`, `value`, `stop`, `entry`, `end` and `join`. `predict` then takes records too.
         entry: With dates, the column that says when each patient entered. Steps count from there,
             and otherwise from the patient's first row.
         outcome_kind: "binary", "whole", "continuous", or the unit that values are rounded to, such
@@ -114,7 +128,7 @@ class Panel:
         time: str,
         treatment: str,
         outcome: Names = (),
-        after_treatment: Names,
+        after_treatment: Names | None = None,
         event: str | None = None,
         competing: str | None = None,
         censored: str | None = None,
@@ -136,15 +150,20 @@ class Panel:
         absorbing: Names = (),
         cluster: str | None = None,
         propensity: str | float | Mapping[Any, str | float] | None = None,
+        time_zone: str | None = None,
+        blanks: Marks | Mapping[str, Marks] | None = None,
+        limits: str | None = None,
+        resample: Mapping[str, Any] | None = None,
     ) -> None:
-        if after_treatment is None:
-            raise InputError("after_treatment is required. Give [] if all is measured before the treatment.")
+        for argument, name in (("id", id), ("time", time), ("treatment", treatment)):
+            if not isinstance(name, str | int):
+                raise InputError(f"{argument} must be the name of one column, not {name!r}.")
         if not isinstance(discharge, bool | np.bool_):
             raise InputError(f"discharge must be True or False, not {discharge!r}. Rows end at discharge.")
         if cluster is not None and not isinstance(cluster, str):
             raise InputError(f"cluster must be the name of one column, not {cluster!r}.")
         outcomes = [name for name in listed(outcome) if event is None or fold(name) != fold(event)]
-        self.roles = Roles(
+        roles = Roles(
             id=id,
             time=time,
             treatment=treatment,
@@ -170,8 +189,12 @@ class Panel:
             point_masses=by_outcome(point_masses, outcomes, partial(numbers, "point_masses")),
             cluster=cluster,
             propensity=stated_propensity(propensity),
+            time_zone=time_zone,
+            limits=limits,
         )
-        table = load(data, self.roles, self.roles.study_columns)
+        roles = replace(roles, blanks=blanks_by_column(blanks, roles.valued))
+        table, self.roles = study_table(data, roles, resample, after_treatment is not None, follow_up)
+        self.record_counts: dict[str, int] = table.attrs.get("resampled", {}).get("counts", {})
         self.all_records = self.records = read_study(table, self.roles, follow_up)
         followed_up = self.all_records.layout.lengths > 0
         if not followed_up.all():  # the others' rows all lie past the follow-up, or their ending
@@ -179,7 +202,8 @@ class Panel:
         endings = self.records.endings
         self.rows_after_endings = 0 if endings is None else endings.rows_after
         self.rows_past_follow_up = len(table) - len(self.records.layout) - self.rows_after_endings
-        self.spellings = inferred_spellings(table, self.records, self.roles)
+        guessed = self.records.clock.dated and date_order is None
+        self.guessed_order = inferred_order(column(table, time)) if guessed else None
         self.timing = Timing.of(self.records, self.roles)
 
     def __len__(self) -> int:
@@ -187,6 +211,25 @@ class Panel:
 
     def __repr__(self) -> str:
         return f"Panel({len(self)} patients, {len(self.records.layout)} rows)"
+
+
+def study_table(
+    data: Source,
+    roles: Roles,
+    resample: Mapping[str, Any] | None,
+    stated_timing: bool,
+    follow_up: float | None,
+) -> tuple[pd.DataFrame, Roles]:
+    """A row for each patient and time, and the roles with all that resampling settles."""
+    if resample is None:
+        roles = with_timing(roles, data, stated_timing)
+        return load(data, roles, roles.study_columns), roles
+    roles, join = recipe_of(resample, roles, stated_timing)
+    roles.validate()
+    grid = load_records(data, join, roles, follow_up)
+    if grid.absent:
+        raise InputError(*grid.absent)
+    return grid.table, replace(roles, resampling=grid.recipe)
 
 
 def read_study(table: pd.DataFrame, roles: Roles, follow_up: float | None) -> Records:

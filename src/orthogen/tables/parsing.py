@@ -10,14 +10,15 @@ from orthogen.data.layout import Layout
 from orthogen.data.limits import MAX_CATEGORY_LEVELS, MAX_TREATMENT_LEVELS
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
-from orthogen.readers.cells import as_labels, as_numbers, distinct, label_key, place, read_numbers
+from orthogen.readers.cells import among, column, is_written, place
+from orthogen.readers.levels import as_labels, code_key, dose_key, match_levels
+from orthogen.readers.numbers import Numbers, read_numbers
 from orthogen.tables.endings import Endings
-from orthogen.tables.placement import Placement, column
+from orthogen.tables.placement import Placement
 from orthogen.tables.records import Records
-from orthogen.tables.roles import Roles, among
+from orthogen.tables.roles import Roles
 
-WORDS_SAMPLED = 1000
-LEDGER_NEGATIVE = r"\s*(\(\d[\d.,]*\)|\d[\d.,]*-)\s*"  # as a spreadsheet may write -0.5: (0.5) or 0.5-
+LEVELS_SAMPLED = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ class Selection:
         if name in roles.outcomes:
             return self.readable[name]
         patient = self.placement.patient
-        written = distinct(column(table, name))[0] >= 0
-        known = np.isin(patient, patient[self.kept & written])
+        written = is_written(column(table, name))
+        known = (np.bincount(patient, self.kept & written) > 0)[patient]
         return self.kept | (written & ~known)
 
 
@@ -87,7 +88,7 @@ def read_records(
         raise InputError(*problems.messages)
     placement = selection.placement
     kept = placement.select(selection.kept)
-    times = column(table, roles.time)[selection.kept].to_frame()
+    times = rows_in(column(table, roles.time), selection.kept).to_frame()
     with problems.noted():
         kept.require_within_limits(times, roles)
         kept.require_no_repeats(times, roles)
@@ -106,12 +107,17 @@ def read_records(
     for name in (roles.treatment, *roles.measured):
         with problems.noted():
             rows = selection.rows_of(table, name, roles)
-            cells = column(table, name)[rows] if rows.any() else pd.Series(name=name, dtype=float)
+            cells = rows_in(column(table, name), rows) if rows.any() else pd.Series(name=name, dtype=float)
             if name == roles.treatment and selection.levels is not None:
                 require_known_levels(cells, selection.levels)
-            parsed, labels = parse(cells, roles, selection.text)
+            numbers, labels = parse(cells, roles, selection.text)
+            parsed = numbers.values
             if labels is not None:
                 records.labels[name] = labels
+            if numbers.unit:
+                records.units[name] = numbers.unit
+            if numbers.decimal_comma and roles.decimal is None:
+                records.decimal_commas.append(name)
             if selection.is_per_patient(name, roles):
                 records.static[name] = static_values(name, parsed, placement.select(rows), roles)
                 written = placement.select(rows).select(~np.isnan(parsed))
@@ -119,67 +125,63 @@ def read_records(
                 np.minimum.at(records.static_since[name], written.patient, written.tick.astype(float))
             else:
                 records.values[name] = np.full(len(layout), np.nan)
-                records.values[name][packed_row[rows]] = parsed
+                records.values[name][packed_row if rows.all() else packed_row[rows]] = parsed
     problems.raise_any()
     return records
 
 
-def parse(cells: pd.Series, roles: Roles, text: set[str] | None) -> tuple[Array, list[str] | None]:
-    """Numbers and None, or codes and their labels."""
-    if cells.name == roles.treatment or (is_text(cells, roles) if text is None else cells.name in text):
+def rows_in(cells: pd.Series, rows: np.ndarray) -> pd.Series:
+    return cells if rows.all() else cells[rows]
+
+
+def parse(cells: pd.Series, roles: Roles, text: set[str] | None) -> tuple[Numbers, list[str] | None]:
+    """Numbers and None, or codes and their labels.
+
+    A column of mostly numbers is numeric, so that a stray word in it is an error and not a level.
+    """
+    name = cells.name
+    is_numeric = name in roles.outcomes or among(name, roles.numeric) or text is not None
+    is_coded = among(name, roles.categorical) or isinstance(cells.dtype, pd.CategoricalDtype)
+    if name == roles.treatment or name in (text or ()) or (is_coded and not is_numeric):
         return read_levels(cells, roles)
-    if cells.name in roles.outcomes:
-        require_no_words(cells, roles)
-    return as_numbers(cells, roles.decimal), None
-
-
-def is_text(cells: pd.Series, roles: Roles) -> bool:
-    """A column of mostly numbers is numeric, so that a stray word in it is an error and not a level."""
-    if cells.name in roles.outcomes or among(cells.name, roles.numeric):
-        return False
-    if among(cells.name, roles.categorical) or isinstance(cells.dtype, pd.CategoricalDtype):
-        return True
-    values, text = read_numbers(cells, roles.decimal)
-    numbers = (~np.isnan(values)).sum()
-    if numbers and cells[text].iloc[:WORDS_SAMPLED].astype(str).str.fullmatch(LEDGER_NEGATIVE).any():
-        return False
-    return bool(text.sum() > numbers)
-
-
-def require_no_words(cells: pd.Series, roles: Roles) -> None:
-    words = cells.iloc[:WORDS_SAMPLED]
-    values, text = read_numbers(words, roles.decimal or ".")
-    if text.any() and np.isnan(values).all() and not any(map(str.isdigit, str(words[text].iloc[0]))):
+    numbers = read_numbers(cells, roles.decimal, roles.limits)
+    if not numbers.meant and not is_numeric:
+        return read_levels(cells, roles)
+    if not numbers.meant and name in roles.outcomes and np.isnan(numbers.values).all():
         raise InputError(
-            f"Outcome '{cells.name}' holds words, such as '{words[text].iloc[0]}'. "
+            f"Outcome '{name}' holds words, such as '{cells.iloc[numbers.text.argmax()]}'. "
             "Code it as numbers, or as 0 and 1 or yes and no."
         )
+    numbers.checked(cells)
+    return numbers, None
 
 
-def read_levels(cells: pd.Series, roles: Roles) -> tuple[Array, list[str]]:
+def read_levels(cells: pd.Series, roles: Roles) -> tuple[Numbers, list[str]]:
     treatment = cells.name == roles.treatment
-    codes, labels = as_labels(cells)
     limit = MAX_TREATMENT_LEVELS if treatment else MAX_CATEGORY_LEVELS
-    if len(labels) > limit:
-        dose = treatment and not read_numbers(cells, ".")[1].all()
-        cause = ", so it looks like a continuous dose, which OrthoGen does not model" if dose else ""
-        raise InputError(
-            f"Column '{cells.name}' has {len(labels)} different values, such as '{labels[0]}'{cause}. "
-            f"Group them into at most {limit} levels."
-        )
-    return np.where(codes < 0, np.nan, codes), labels
+    parts = [cells.iloc[:LEVELS_SAMPLED], cells] if len(cells) > LEVELS_SAMPLED else [cells]
+    for part in parts:  # millions of different values are refused by their first
+        codes, labels = as_labels(part, dose_key if treatment else code_key)
+        if len(labels) > limit:
+            dose = treatment and read_numbers(part, ".").meant
+            cause = ", so it looks like a continuous dose, which OrthoGen does not model" if dose else ""
+            count = len(labels) if len(part) == len(cells) else f"at least {len(labels)}"
+            raise InputError(
+                f"Column '{cells.name}' has {count} different values, such as '{labels[0]}'{cause}. "
+                f"Group them into at most {limit} levels."
+            )
+    return Numbers(np.where(codes < 0, np.nan, codes), np.zeros(len(codes), bool)), labels
 
 
 def require_known_levels(cells: pd.Series, levels: list[str]) -> None:
-    codes, labels = as_labels(cells)
-    known = set(map(label_key, levels))
-    for code, label in enumerate(labels):
-        if label_key(label) not in known:
-            where = place(cells, int(np.argmax(codes == code)))
-            raise InputError(
-                f"Column '{cells.name}' has the unknown level '{label}' in {where}. "
-                f"The model knows {', '.join(sorted(levels))}."
-            )
+    codes, labels = as_labels(cells, dose_key)
+    matched = match_levels(labels, levels)
+    if None in matched:
+        code = matched.index(None)
+        raise InputError(
+            f"Column '{cells.name}' has the unknown level '{labels[code]}' in "
+            f"{place(cells, int(np.argmax(codes == code)))}. The model knows {', '.join(sorted(levels))}."
+        )
 
 
 def static_values(name: str, values: Array, placement: Placement, roles: Roles) -> Array:

@@ -11,8 +11,8 @@ from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.plans.rules import level_of
-from orthogen.readers.cells import as_numbers, parse_number, place
-from orthogen.tables.placement import column
+from orthogen.readers.cells import column, place
+from orthogen.readers.numbers import as_numbers, parse_number
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 
@@ -34,7 +34,7 @@ def stated_propensity(stated: object) -> dict[str, str | float]:
             raise InputError(
                 f'propensity must map levels to a column or a chance, as in {{1: "p"}}, not {stated!r}.'
             )
-        number = parse_number(source.strip(), False) if isinstance(source, str) else float(source)
+        number = parse_number(source.strip()) if isinstance(source, str) else float(source)
         by_level[str(level)] = str(source) if number is None else number
     return by_level
 

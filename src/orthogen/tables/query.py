@@ -1,5 +1,6 @@
 """New patients' rows, cut at the decision: its treatment and all that follows is never read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -9,38 +10,72 @@ from torch import Tensor
 
 from orthogen.data.cohort import Cohort
 from orthogen.errors import InputError, Problems
+from orthogen.readers.cells import among, column
+from orthogen.readers.files import Source
+from orthogen.readers.numbers import require_unit
+from orthogen.readers.spelling import Marks, blanks_by_column
 from orthogen.tables.completeness import Holes
 from orthogen.tables.encoding import RARE, Encoding
-from orthogen.tables.entry import first_rows, study_entry
+from orthogen.tables.entry import first_rows, study_entry, unknown_entry
 from orthogen.tables.flags import NEVER, first_tick, flag_values
+from orthogen.tables.loading import load, load_records
 from orthogen.tables.panel import Panel
 from orthogen.tables.parsing import Selection, read_records
-from orthogen.tables.placement import Placement, Source, column, load
+from orthogen.tables.placement import Placement
 from orthogen.tables.records import Records
-from orthogen.tables.roles import Roles, among
+from orthogen.tables.roles import Roles
 from orthogen.tables.timing import Timing
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How a table of new patients differs from the training one. See `Estimator.predict`."""
+    """How a table of new patients differs from the training one. See `Estimator.read`."""
 
     decimal: str | None = None
     date_order: str | None = None
     entry: str | None = None
     whole_history: bool = False
+    time_zone: str | None = None
+    blanks: Marks | Mapping[str, Marks] | None = None
+    limits: str | None = None
+    join: Source | None = None
 
     def roles(self, training: Roles) -> Roles:
         if self.entry and self.whole_history:
             raise InputError("Give entry= or whole_history=True, not both.")
+        recipe = training.resampling
+        entry = None if self.whole_history else self.entry or (recipe or training).entry
+        if self.join is not None and recipe is None:
+            raise InputError("join is for a model that was fitted to records with resample. Add its columns.")
+        marks = blanks_by_column(self.blanks, training.valued)
         roles = replace(
             training,
             decimal=self.decimal or training.decimal,
             date_order=self.date_order or training.date_order,
-            entry=None if self.whole_history else self.entry or training.entry,
+            time_zone=self.time_zone or training.time_zone,
+            limits=self.limits or training.limits,
+            blanks=training.blanks | {name: training.blanks.get(name, []) + marks[name] for name in marks},
+            entry=None if recipe else entry,
+            resampling=recipe and replace(recipe, entry=entry),
         )
         roles.validate()
         return roles
+
+    def table(self, source: Source, encoding: Encoding) -> pd.DataFrame:
+        """With a row for each patient and time. Records are resampled as the training ones were."""
+        if isinstance(source, Panel):
+            raise InputError("predict takes the new patients' DataFrame or file itself, not a Panel.")
+        roles = self.roles(encoding.roles)
+        text = list(encoding.text_columns)
+        if roles.resampling is None:
+            return load(source, roles, text=text)
+        if isinstance(source, pd.DataFrame) and "resampled" in source.attrs:
+            raise InputError("This model resamples records itself. Pass them as they are.")
+        optional = [*roles.flags, *encoding.timing.final, *roles.study_columns, str(roles.resampling.end)]
+        grid = load_records(source, self.join, roles, text=text, optional=optional)
+        if grid.from_first_records and not self.whole_history:
+            raise unknown_entry(roles.time)
+        return grid.table
 
 
 @dataclass(frozen=True)
@@ -54,6 +89,7 @@ class Query:
         present: Whether the patient is observed at it.
         ended: Whether they have had an event by then.
         holes: What their history lacks before it.
+        encoding: That of the model which they were read for.
     """
 
     records: Records
@@ -62,14 +98,13 @@ class Query:
     present: np.ndarray
     ended: np.ndarray
     holes: Holes
+    encoding: Encoding
 
     @classmethod
-    def of(cls, source: Source, encoding: Encoding, at: float | None, reading: Reading) -> "Query":
-        if isinstance(source, Panel):
-            raise InputError("predict takes the new patients' DataFrame or file itself, not a Panel.")
+    def of(cls, table: pd.DataFrame, encoding: Encoding, at: float | None, reading: Reading) -> "Query":
+        """From what `reading.table` gave."""
         timing = encoding.timing
         roles = reading.roles(encoding.roles)
-        table = load(source, roles)
         entry = partial(study_entry, timing.clock.shared_entry, roles.step, timing.first_row + timing.steps)
         placement = Placement.of(table, roles, timing.clock, first_rows if reading.whole_history else entry)
         step = decision_steps(placement, timing, at)
@@ -82,6 +117,8 @@ class Query:
         ending = ending_ticks(table, roles, placement, since, encoding.repeated)
         known = known_part(placement, since, encoding, ending[placement.patient] - placement.tick)
         records = read_records(table, roles, known, Problems())
+        for name, unit in records.units.items():
+            require_unit(name, unit, encoding.units.get(name, ""))
         ended = ending < NEVER
         completeness = encoding.completeness
         timeline = encoding.timeline(records, step)
@@ -90,7 +127,11 @@ class Query:
         known_from = np.where(holes.count > completeness.most_holes, step - holes.since, 0)
         if known_from.any():
             timeline = encoding.timeline(completeness.padded(records, roles, timing, known_from), step)
-        return cls(records, encoding.encode(timeline), step, present & ~ended, ended, holes)
+        return cls(records, encoding.encode(timeline), step, present & ~ended, ended, holes, encoding)
+
+    def __repr__(self) -> str:
+        """Without the patients' values, which a notebook would print."""
+        return f"Query({len(self.step)} patients)"
 
     @cached_property
     def rows(self) -> Tensor:

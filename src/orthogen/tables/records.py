@@ -1,11 +1,11 @@
 """A long table as packed rows, still in the user's units and timing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from orthogen.data.layout import Layout
+from orthogen.data.layout import Layout, sample_of
 from orthogen.data.scaling import Array
 from orthogen.tables.clock import Clock
 from orthogen.tables.disclosure import Readings
@@ -27,6 +27,8 @@ class Records:
         endings: Of a study that names any. Its rows stop there.
         clusters: A code for each patient's, if the study has them.
         propensities: The known chance of each of the treatment's labels, or NaN, (rows, labels).
+        units: Those that columns' numbers are written with.
+        decimal_commas: The columns that were read with those.
     """
 
     ids: pd.Index
@@ -39,6 +41,8 @@ class Records:
     endings: Endings | None = None
     clusters: np.ndarray | None = None
     propensities: Array | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    decimal_commas: list[str] = field(default_factory=list)
 
     @property
     def tick(self) -> np.ndarray:
@@ -57,9 +61,10 @@ class Records:
 
     def varying(self, name: str) -> np.ndarray:
         """The patients who have two different values of a column."""
-        readings = self.readings(name)
-        lowest, highest = readings.extremes()
-        return np.unique(readings.patient)[lowest < highest]
+        patients = np.flatnonzero(self.layout.lengths)
+        values = self.column(name)
+        starts = self.layout.offsets[patients]
+        return patients[np.fmin.reduceat(values, starts) < np.fmax.reduceat(values, starts)]
 
     def select(self, patients: np.ndarray) -> "Records":
         layout, rows = self.layout.select(patients)
@@ -74,6 +79,12 @@ class Records:
             clusters=None if self.clusters is None else self.clusters[patients],
             propensities=None if self.propensities is None else self.propensities[rows],
         )
+
+    def sampled(self, rows: int) -> "Records":
+        """Some of the patients, if they have over so many rows."""
+        if len(self.layout) <= rows:
+            return self
+        return self.select(self.layout.count(sample_of(self.layout.patient, rows)) > 0)
 
     def only(self, rows: np.ndarray) -> "Records":
         """The same patients with just the rows of a mask."""

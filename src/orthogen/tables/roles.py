@@ -8,15 +8,14 @@ from typing import NamedTuple, TypeVar
 
 from orthogen.data.limits import MAX_OUTCOMES
 from orthogen.errors import InputError
-from orthogen.readers.cells import fold, parse_number
+from orthogen.readers.cells import among, fold
+from orthogen.readers.numbers import parse_number
+from orthogen.readers.spelling import Spelling
+from orthogen.tables.resampling.recipe import Resampling
 
 OUTCOME_KINDS = ("binary", "whole", "continuous")
 OUTCOME_SHAPES = ("plain", "skewed", "bounded", "count", "ordinal")
 Statement = TypeVar("Statement")
-
-
-def among(name: object, names: list[str]) -> bool:
-    return fold(name) in map(fold, names)
 
 
 def stated_for(outcome: str, statements: Mapping[str, Statement]) -> Statement | None:
@@ -61,6 +60,14 @@ class Roles:
     point_masses: dict[str, list[float]] = field(default_factory=dict)
     cluster: str | None = None
     propensity: dict[str, str | float] = field(default_factory=dict)
+    time_zone: str | None = None
+    limits: str | None = None
+    blanks: dict[str, list[str]] = field(default_factory=dict)
+    resampling: Resampling | None = None
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal, self.date_order, self.time_zone, self.limits, self.blanks)
 
     @property
     def events(self) -> list[str]:
@@ -80,6 +87,11 @@ class Roles:
     @property
     def measured(self) -> list[str]:
         return [*self.outcomes, *self.covariates, *self.static]
+
+    @property
+    def valued(self) -> list[str]:
+        """The columns that may have blanks."""
+        return [self.treatment, *self.measured, *self.flags, *self.study_columns]
 
     @property
     def columns(self) -> list[str]:
@@ -138,7 +150,7 @@ class Roles:
         problems += [
             f"outcome_kind must be {', '.join(OUTCOME_KINDS)} or a unit such as 0.1, not '{kind}'."
             for kind in dict.fromkeys(self.outcome_kind.values())
-            if kind not in OUTCOME_KINDS and not 0 < (parse_number(kind, False) or 0) < math.inf
+            if kind not in OUTCOME_KINDS and not 0 < (parse_number(kind) or 0) < math.inf
         ]
         problems += [
             f"outcome_shape must be one of {', '.join(OUTCOME_SHAPES)}, not '{shape}'."
@@ -167,9 +179,5 @@ class Roles:
             problems.append(
                 f"The outcomes {', '.join(self.outcomes)} must all be in after_treatment, or none of them."
             )
-        if self.decimal not in (None, ".", ","):
-            problems.append(f'decimal must be "." or ",", not {self.decimal!r}.')
-        if self.date_order not in (None, "dmy", "mdy"):
-            problems.append(f'date_order must be "dmy" or "mdy", not {self.date_order!r}.')
         if problems:
             raise InputError(*problems)

@@ -23,13 +23,15 @@ KINDS = {"plain": [], "ordinal": [], "skewed": ["log"], "bounded": ["logit"], "c
 
 
 class Predictors(NamedTuple):
-    """What was known a step before each label.
+    """What was known a step before some labels.
 
     Attributes:
+        labels: Which of all the labels those are.
         others: Standardised covariates and the treatment, (labels, k).
         previous: The outcome's latest value, or NaN, (labels,).
     """
 
+    labels: np.ndarray | slice
     others: Array
     previous: Array
 
@@ -119,17 +121,20 @@ def choose_warp(
     choices = list(warps.values()) if shape is None else [warps[kind] for kind in KINDS[shape]]
     if not choices:
         return None
+    labels, others, previous = predictors or Predictors(
+        slice(None), np.zeros((len(values), 0)), np.full(len(values), np.nan)
+    )
+    values = values[labels]
     rng = np.random.default_rng(0)
     is_count = resolution == 1 and low == 0 and math.isinf(high)
     least, greatest = np.quantile(values, [TRIM, 1 - TRIM])
     # A mass at a bound has a place of its own on any scale.
     usual = (values >= least) & (values <= greatest) & (((values > low) & (values < high)) | is_count)
     rows = rng.permutation(np.flatnonzero(usual))[:MOST_ROWS]
-    others, previous = predictors or Predictors(np.zeros((len(values), 0)), np.full(len(values), np.nan))
     if len(np.unique(values[rows])) < 2:
         return None if shape is None else choices[0]
     sample = values[rows] + resolution * rng.uniform(-0.49, 0.49, len(rows))
-    known = Predictors(others[rows, : len(rows) // 10], previous[rows])
+    known = Predictors(rows, others[rows, : len(rows) // 10], previous[rows])
     fits = [fit_of(warp, sample, known) for warp in choices]
     if shape is None and max(fits) < fit_of(Warp(), sample, known) + max(LEAST_GAIN, 4 / len(rows)):
         return None

@@ -9,12 +9,15 @@ import math
 import numpy as np
 from scipy.special import pdtrc
 
+from orthogen.data.layout import sample_of
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.tables.disclosure import Readings, common_values, roundest, shared_range
 
 FLOAT32_ERROR = 2e-7
 MOST_DIGITS = 6  # below the outcome's spread; finer rounding makes no tie that matters
+FIRST_TRIED = 100
+MOST_SEARCHED = 1_000_000
 LEAST_SHARE = 0.002
 LEAST_EXCESS = 1.5
 CHANCE = 1e-5
@@ -40,6 +43,8 @@ def find_resolution(values: Array, scale: float) -> float:
     distinct = np.unique(values)
     coarsest = math.floor(math.log10(scale))
     for power in range(coarsest, min(coarsest - MOST_DIGITS, 0) - 1, -1):
+        if not is_multiple(distinct[:FIRST_TRIED], 10.0**power).all():
+            continue
         multiples = (distinct / 10.0**power).round()
         if np.abs(multiples).max() < 2**53 and is_multiple(distinct, 10.0**power).all():
             return float(f"{np.gcd.reduce(multiples.astype(np.int64))}e{power}")
@@ -48,6 +53,7 @@ def find_resolution(values: Array, scale: float) -> float:
 
 def find_spikes(readings: Readings, resolution: float) -> Array:
     """Values that occur far more often than those next to them, such as no cost or a detection limit."""
+    readings = readings.only(sample_of(readings.patient, MOST_SEARCHED))
     values = np.sort(readings.values)
     candidates = common_values(readings)
 

@@ -10,6 +10,8 @@ from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timing import Timing
 
+ALL = slice(None)
+
 
 class Timeline:
     """Has a row for the step of each record, and for the step after it. Arrays have one entry per row.
@@ -56,16 +58,16 @@ class Timeline:
         if records.endings is not None:
             self._end(records.endings)
 
-    def known(self, name: str) -> Array:
+    def known(self, name: str, rows: np.ndarray | slice = ALL) -> Array:
         """A column's value as it becomes known at each step, or the treatment that is then given."""
         if name in self.records.static:
-            values = self.records.static[name][self.layout.patient]
+            values = self.records.static[name][self.layout.patient[rows]]
             if self.timing.statics_arrive:
-                since = self.records.static_since[name][self.layout.patient]
-                values[self.layout.step + self.timing.first_row < since] = np.nan
+                since = self.records.static_since[name][self.layout.patient[rows]]
+                values[self.layout.step[rows] + self.timing.first_row < since] = np.nan
             return values
         record = self._previous_record if self.roles.is_after(name) else self._own_record
-        return pick(self.records.values[name], record)
+        return pick(self.records.values[name], record[rows])
 
     def previous_treatment(self) -> Array:
         return pick(self.records.values[self.roles.treatment], self._previous_record)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthogen.errors import InputError
+from orthogen.readers.cells import among
 from orthogen.tables.clock import Clock
 from orthogen.tables.records import Records
-from orthogen.tables.roles import Roles, among
+from orthogen.tables.roles import Roles
 
 
 def is_final(records: Records, roles: Roles, outcome: str) -> bool:

@@ -1,0 +1,159 @@
+"""What an analyst asks of a table, whatever is fitted to answer it, and whether the table allows that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from orthogen.data.limits import MAX_PLAN_STEPS
+from orthogen.errors import InputError, Problems
+from orthogen.plans.rules import written_plans
+from orthogen.tables.design import Design
+from orthogen.tables.encoding import Encoding
+from orthogen.tables.outcomes import choose_outcome, choose_threshold
+from orthogen.tables.panel import Panel, listed
+from orthogen.tables.starts import first_decision, require_followers, require_start
+from orthogen.tables.subgroups import subgroups_of
+
+EVERYONE = "everyone"
+SUPPORTED = "supported"
+Thresholds = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def choose_among(among: object) -> str:
+    if among not in (EVERYONE, SUPPORTED):
+        raise InputError(f'among must be "{EVERYONE}" or "{SUPPORTED}", not {among!r}.')
+    return str(among)
+
+
+def some_horizon(horizon: object) -> int | None:
+    return None if horizon is None else whole_number("horizon", horizon, 1)
+
+
+def choose_horizon(horizon: object, plans: Mapping[str, Sequence[str]]) -> int:
+    steps = whole_number("horizon", horizon, max(map(len, plans.values())))
+    if steps > MAX_PLAN_STEPS:
+        raise InputError(f"horizon may be at most {MAX_PLAN_STEPS}, not {steps}.")
+    return steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """See `Estimator`. It needs no network, so a study is checked without waiting for Lightning."""
+
+    fits_models: ClassVar[bool] = False
+    plans: dict[str, list[str]]
+    seed: int
+    thresholds: Thresholds = ()
+    at: float | None = None
+    among: str = EVERYONE
+    horizon: int | None = None
+    subgroups: Sequence[str] = ()
+
+    @staticmethod
+    def of(
+        plans: Mapping[str, Sequence[Any]],
+        seed: int = 0,
+        thresholds: Thresholds = (),
+        at: float | None = None,
+        among: str = EVERYONE,
+        horizon: int | None = None,
+        subgroups: str | Sequence[str] = (),
+    ) -> "Brief":
+        """From the arguments as a user gives them."""
+        written = written_plans(plans)
+        return Brief(
+            plans=written,
+            seed=whole_number("seed", seed, 0),
+            thresholds=thresholds,
+            at=at,
+            among=choose_among(among),
+            horizon=None if horizon is None else choose_horizon(horizon, written),
+            subgroups=listed(subgroups),
+        )
+
+    def check(self, panel: Panel) -> Design:
+        """Also refuses a plan that nobody follows from its decision."""
+        design = self.design(panel)
+        self.require_followers(design)
+        return design
+
+    def design(self, panel: Panel) -> Design:
+        """Checks the request against the data."""
+        design = Design.of(panel, self.plans, self.seed, self.fits_models)
+        problems = Problems()
+        with problems.noted():
+            self.named_thresholds(design.encoding)
+        with problems.noted():
+            first = next(iter(self.decisions(design).values()))
+            for by in self.subgroups:
+                with problems.noted():
+                    subgroups_of(by, design, first)
+        cohort = design.cohort
+        if self.horizon and not cohort.origins(self.horizon).any():
+            problems.messages.append(
+                f"horizon is {self.horizon}, and the study's last outcome comes "
+                f"{design.encoding.label_steps[-1]} steps after its first decision. Use a shorter one."
+            )
+        if not any(plan.completed(cohort).any() for plan in design.plans.values()):
+            with problems.noted():
+                self.require_followers(design)
+        with problems.noted():
+            self.require_suited(design)
+        problems.raise_any()
+        return design
+
+    def require_suited(self, design: Design) -> None:
+        """For what the chosen method needs besides."""
+
+    def named_thresholds(self, encoding: Encoding) -> list[list[float]]:
+        """By outcome."""
+        problems = Problems()
+        named: list[list[float]] = [[] for _ in encoding.outcomes]
+        given = self.thresholds
+        by_name = given if isinstance(given, Mapping) else {y.name: given for y in encoding.outcomes}
+        if not encoding.outcomes and (
+            len(given) if isinstance(given, Mapping) else np.array(given, object).size
+        ):
+            raise InputError("thresholds are for a measured outcome, and this study has only an event.")
+        for name, values in by_name.items():
+            with problems.noted():
+                stated = np.atleast_1d(np.array(values, object)).tolist()
+                for value in stated:
+                    choose_threshold(value, None)
+                named[choose_outcome(encoding.outcomes, name)] = [float(value) for value in stated]
+        problems.raise_any()
+        return named
+
+    def decisions(self, design: Design) -> dict[str, int]:
+        """For each plan, the step that `check`, `fit` and the report describe."""
+        problems = Problems()
+        plans = design.plans.values()
+        first = cache(lambda tau: first_decision([plan for plan in plans if plan.tau == tau], design.cohort))
+        steps = {}
+        for plan in plans:
+            with problems.noted():
+                if self.at is None:
+                    steps[plan.name] = first(plan.tau)
+                else:
+                    steps[plan.name] = step = design.encoding.timing.step_of(self.at)
+                    starts = design.cohort.step[plan.origins(design.cohort)].unique().tolist()
+                    require_start(design.encoding, plan.name, plan.tau, step, starts)
+        problems.raise_any()
+        return steps
+
+    def require_followers(self, design: Design) -> None:
+        problems = Problems()
+        for name, step in self.decisions(design).items():
+            with problems.noted():
+                require_followers(design.plans[name], design.cohort, step, design.encoding)
+        problems.raise_any()

@@ -1,0 +1,149 @@
+"""Lays records out on the grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from orthogen.data.layout import Layout
+from orthogen.data.limits import require_size
+from orthogen.data.scaling import Array
+from orthogen.errors import InputError, Problems
+from orthogen.readers.cells import among, hint, unknown_column
+from orthogen.tables.resampling.filling import aggregated, completed
+from orthogen.tables.resampling.recipe import VISIT, Aggregate, Resampling
+from orthogen.tables.resampling.sources import Sources, Values
+from orthogen.tables.resampling.times import RecordTimes
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Records on an even grid.
+
+    Attributes:
+        table: Its `attrs` say how its columns are placed in time.
+        recipe: With all that the records settled.
+        absent: A message for each name that no record has.
+        from_first_records: Whether steps count from each patient's first record.
+    """
+
+    table: pd.DataFrame
+    recipe: Resampling
+    absent: list[str]
+    from_first_records: bool
+
+    @classmethod
+    def of(cls, sources: Sources, follow_up: float | None = None, optional: Sequence[str] = ()) -> "Grid":
+        """Up to the time `follow_up`. An `optional` column is left out if the tables lack its source."""
+        recipe = sources.recipe
+        problems = Problems()
+        columns: dict[str, Aggregate] = {}
+        found: dict[str, Values] = {}
+        for name, aggregate in recipe.columns.items():
+            if name not in optional or aggregate.named or all(map(sources.has_column, aggregate.sources)):
+                with problems.noted():
+                    columns[name] = settled(sources, name, aggregate)
+                    if aggregate.how != "when":
+                        found[name] = sources.values(name, columns[name])
+                        columns[name] = replace(columns[name], unit=found[name].unit)
+        problems.raise_any()
+        named = [source for aggregate in columns.values() if aggregate.named for source in aggregate.sources]
+        absent = [
+            f"No record is named '{source}'. {hint(source, sources.names, 'names')}"
+            for source in named
+            if not sources.has_name(source)
+        ]
+        used = sources.rows_in_use(named)
+        if not used.any():
+            raise InputError(*absent or ["aggregate lists no name of the records."])
+        times = RecordTimes(sources, used, follow_up)
+        static = [name for name in found if sources.is_joined(columns[name])]
+        for name in found.keys() - static:
+            columns[name] = replace(columns[name], at=times.moment(columns[name], found[name].rows))
+        spans = {
+            name: times.spans(name, x, found.get(name)) for name, x in columns.items() if name not in static
+        }
+        layout, seen = times.layout(spans)
+        require_size(len(layout), len(columns) + 2)
+        table = {
+            sources.ids.name: sources.ids[layout.patient],
+            sources.time: grid_times(layout, recipe.spacing),
+        }
+        for name, aggregate in columns.items():
+            before = among(name, recipe.before_treatment)
+            if name in static:
+                values = np.full(layout.patients, np.nan)
+                values[found[name].rows] = found[name].values
+                values = values[layout.patient]
+            else:
+                records = spans[name].by_row(layout, times.lowest(layout, before), times.highest(layout))
+                values = aggregated(
+                    records, aggregate.how, len(layout), aggregate.at == "throughout" and not before
+                )
+            labels = found[name].labels if name in found else None
+            with problems.noted():
+                table[name] = spelt(*completed(name, values, labels, aggregate, layout, seen | before))
+        problems.raise_any()
+        counts = {
+            "records": len(sources.table),
+            "records left out: of other names": int((~used).sum()),
+            "records left out: outside their range": sum(values.implausible for values in found.values()),
+            "records left out: past the end of follow-up": times.late,
+            "records from before entry, kept as a baseline": times.early,
+            "patients left out: no record, or no step of follow-up": int((layout.lengths == 0).sum()),
+        }
+        recipe = replace(recipe, columns=columns)
+        return cls(
+            described(pd.DataFrame(table), recipe, static, counts), recipe, absent, times.from_first_records
+        )
+
+
+def settled(sources: Sources, name: str, aggregate: Aggregate) -> Aggregate:
+    """With the kind of its sources, which must exist if they are columns."""
+    if among(name, [sources.ids.name, sources.time]):
+        raise InputError(f"aggregate lists '{name}', which is the id or the time. Give it another name.")
+    named = aggregate.named
+    if named is None:
+        named = (
+            bool(sources.names) and aggregate.how != "when" and not sources.has_column(aggregate.sources[0])
+        )
+    for source in () if named else aggregate.sources:
+        holders = [table for table in (sources.table, sources.joined) if among(source, table.columns)]
+        if not holders:
+            headers = [table.attrs.get("header", table.columns) for table in (sources.table, sources.joined)]
+            raise unknown_column(source, [*headers[0], *headers[1]])
+        if len(holders) > 1:
+            raise InputError(f"Both the records and the joined table have a column '{source}'. Keep one.")
+        if holders[0] is sources.joined and aggregate.how != "when" and len(aggregate.sources) > 1:
+            raise InputError(
+                f"'{name}' takes '{source}' from the joined table, so it can have no other source."
+            )
+    return replace(aggregate, named=named)
+
+
+def grid_times(layout: Layout, spacing: float) -> np.ndarray:
+    return layout.step * int(spacing) if spacing % 1 == 0 else np.round(layout.step * spacing, 9)
+
+
+def spelt(values: Array, labels: list[str] | None) -> Array | pd.Categorical:
+    if labels is None:
+        return values
+    return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), labels)
+
+
+def described(
+    table: pd.DataFrame, recipe: Resampling, static: list[str], counts: dict[str, int]
+) -> pd.DataFrame:
+    """With what `Panel` needs to know of it, as plain values that pandas can store."""
+    table.attrs["after_treatment"] = [name for name in recipe.after_treatment if name not in static]
+    table.attrs["resampled"] = {
+        "before_treatment": recipe.before_treatment,
+        "static": static,
+        "throughout": [name for name, aggregate in recipe.columns.items() if aggregate.at == "throughout"],
+        "spacing": recipe.spacing,
+        "baseline": recipe.entry is not None,
+        "by_visit": recipe.step == VISIT,
+        "counts": counts,
+    }
+    return table

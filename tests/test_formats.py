@@ -200,7 +200,11 @@ def test_what_comes_late_in_a_long_file_counts(encoding, tmp_path, monkeypatch):
 
 def test_labels_name_levels_and_codes_give_numbers(tmp_path):
     table = TABLE.assign(drug=TABLE.index % 2.0, y=TABLE.index % 2.0, lab=np.resize([0.0, 5, 99], 36))
-    labels = {"drug": {0: "off", 1: "on"}, "y": {0: "alive", 1: "dead"}, "lab": {0: "no pain", 99: "Unknown"}}
+    labels = {
+        "drug": {0: "off", 1: "on"},
+        "y": {0: "alive", 1: "dead"},
+        "lab": {0: "no pain", 99: "Not done"},
+    }
     pyreadstat.write_sav(table, tmp_path / "t.sav", variable_value_labels=labels)
     found = contents(og.Panel(tmp_path / "t.sav", **ROLES))
     assert ((found["drug"] == "on") == (found["y"] == 1)).all()

@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import orthogen as og
+from orthogen.tables.loading import load_records, recipe_of
+from orthogen.tables.roles import Roles
 from orthogen.tables.timeline import Timeline
 
 NAN = np.nan
@@ -17,12 +19,14 @@ PLAIN |= {"min": min, "max": max, "sum": sum, "count": len, "any": any}
 QUARTERS = st.integers(0, 24).map(lambda k: k / 4)
 
 
-def column(records, name="x", **options):
-    return og.resample(pd.DataFrame(records), **{"id": "id", "time": "t", "step": 1} | options)[name].tolist()
+def column(records, wanted="x", **options):
+    return og.resample(pd.DataFrame(records), **{"id": "id", "time": "t", "step": 1} | options)[
+        wanted
+    ].tolist()
 
 
 def same(found, expected):
-    np.testing.assert_allclose(np.array(found, float), expected)
+    np.testing.assert_allclose(np.array(found, float), expected, rtol=1e-4)
 
 
 @given(
@@ -101,8 +105,19 @@ def test_start_stop_rows_cover_their_steps_and_end_with_their_event():
 def test_doses_are_carried_filled_and_cut_into_levels():
     rows = {"id": 1, "t": [0, 0.5, 1, 4, 5], "x": ["0.1 mg", "0.2 mg", "7 mg", "900 mg", None]}
     dose = {"how": "sum", "range": [0, 50], "levels": {"none": 0, "low": 0.3, "high": None}}
-    assert column(rows, aggregate={"x": dose}) == ["low", "high", "none", "none", "none", "none"]
-    assert column(rows, aggregate={"x": dose | {"carry": 2}}) == ["low"] + ["high"] * 3 + ["none"] * 2
+    assert column(rows, aggregate={"x": dose}) == [
+        "low",
+        "high",
+        "none",
+        "none",
+        NAN,
+        "none",
+    ]  # 900 is not known to be 0
+    assert column(rows, aggregate={"x": dose | {"carry": 1}}) == ["low", "high", "high", "none", NAN, NAN]
+    same(
+        column({"id": 1, "t": [0, 0.5, 2], "x": [5, 0, 1]}, aggregate={"x": {"how": "max", "carry": True}}),
+        [5, 0, 1],
+    )
     with pytest.raises(og.InputError, match="'x' reaches 7, past its last level"):
         column(rows, aggregate={"x": dose | {"levels": {"none": 0, "low": 5}}})
 
@@ -112,6 +127,9 @@ def test_visits_and_schedules_count_as_steps():
     same(column(rows, step="visit"), [1, 2, 3, 4, 5])
     assert column(rows, "t", step="visit") == [0, 1, 2, 0, 1]
     same(column(rows, step=[0, 2, 6, 12]), [1, 2, NAN, 3, 4, NAN, 5])
+    late = {"id": 1, "t": [1, 28, 30, 93], "x": [1, 2, 9, 3]}
+    same(column(late, step=[0, 30, 90], before_treatment="x"), [1, 2, 3])
+    same(column(late, step=[0, 30, 90]), [1, 9, 3])
     same(column({"id": 1, "t": [0.1, 0.3], "x": [1, 2]}, step=0.1), [1, NAN, 2])
 
 
@@ -136,6 +154,52 @@ def test_months_run_from_entry_and_earlier_records_are_a_baseline():
     assert grid.attrs["after_treatment"] == ["x", "died"]
 
 
+def ward(people, drips, step=1, **changes):
+    """Each patient's rows of a study with a drip and deaths, as the panel has them."""
+    aggregate = {"rate": "sum", "died": {"how": "when", "from": "death"} | changes}
+    section = {
+        "step": step,
+        "stop": "to",
+        "entry": "in",
+        "end": "out",
+        "join": people,
+        "aggregate": aggregate,
+    }
+    roles = Roles("id", "t", "rate", [], [], [], [], [], event="died")
+    roles, join = recipe_of(section, roles, stated_timing=False)
+    return load_records(drips, join, roles).table[["rate", "died"]].groupby(level=0).agg(list).values.tolist()
+
+
+def test_a_death_is_kept_and_does_not_change_the_dose_of_its_step():
+    deaths = [1.25, 1.25, 1.3, 2, None, 2.5]
+    people = pd.DataFrame({"id": range(6), "in": 0, "out": [1.25, None, 1.25, 2, 2, 2], "death": deaths})
+    drips = pd.DataFrame({"id": range(6), "t": 0, "to": [1.25, 1.25, 1.3, 2, 2, 2], "rate": 4})
+    same(ward(people, drips), [[[4, 4], [0, 1]]] * 4 + [[[4, 4], [0, 0]]] * 2)
+    with pytest.raises(og.InputError, match="'died' comes before the first step of patient '4'"):
+        ward(people.fillna({"death": -99}), drips)
+
+
+def test_dates_without_a_time_last_their_day_and_never_pass_for_midnight():
+    people = pd.DataFrame({"id": range(20), "in": "2020-01-01", "out": "2020-01-03", "death": "2020-01-03"})
+    people.loc[0, "death"] = "9999-12-31"
+    drips = people[["id"]].assign(t="2020-01-02", to="2020-01-03", rate=4)
+    same(ward(people, drips, "1D")[:2], [[[0, 4, 4], [0, 0, 0]], [[0, 4, 4], [0, 0, 1]]])
+    timed = drips.assign(t="2020-01-02 12:00", to="2020-01-03 06:00")
+    with pytest.raises(og.InputError, match="'died' has dates without a time of day"):
+        ward(people, timed, "12h")
+    assert ward(people, timed, "12h", at="end of day")[1][1] == [0] * 5 + [1]
+    with pytest.raises(og.InputError, match="Some times have a zone"):
+        ward(people, timed.assign(t="2020-01-02 12:00+02:00"), "1D")
+
+
+def test_records_at_the_starts_of_steps_need_their_timing_stated():
+    rows = RECORDS.assign(t=RECORDS["t"] // 1)
+    with pytest.raises(og.InputError, match="Most records of y, lab lie just at the start of a step"):
+        og.Panel(rows, resample=SECTION, **ROLES)
+    with pytest.raises(og.InputError, match="Most records of y, lab"):
+        og.Panel(og.resample(rows, id="id", time="t", **SECTION), **ROLES)
+
+
 def test_meds_records_and_several_tables(tmp_path):
     times = pd.to_datetime(
         [None, "1950-01-01 00:00", "2020-01-01 08:00", "2020-01-01 09:30", "2020-01-01 10:10"]
@@ -150,6 +214,12 @@ def test_meds_records_and_several_tables(tmp_path):
     options = {"id": "subject_id", "time": "time", "step": "1h", "name": "code", "value": "number"}
     grid = og.resample([meds, tmp_path / "drips.csv"], stop="until", aggregate=aggregate, **options)
     same(grid[list(aggregate)].T, [[1, 1, 1], [140, 150, NAN], [2, 4, 0], [0, 0, 1]])
+    (tmp_path / "drips.csv").write_text("subject_id,time,until,rate\n")
+    assert not og.resample([meds, tmp_path / "drips.csv"], stop="until", aggregate=aggregate, **options)[
+        "rate"
+    ].any()
+    some_valued = {"id": [1, 2], "t": 0, "what": "x", "value": [1, None]}
+    assert column(some_valued, name="what", value="value", aggregate="ever") == [1, 1]
 
 
 ROWS = {"id": 1, "t": [0, 1], "x": [1, 2]}

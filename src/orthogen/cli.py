@@ -37,7 +37,7 @@ def parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="write a CSV of predictions for new patients")
     predict.add_argument("model", type=Path)
     predict.add_argument(
-        "table", type=Path, help="the patients' rows so far, in any format that a study takes"
+        "table", type=Path, nargs="+", help="the patients' rows so far, in any format that a study takes"
     )
     predict.add_argument("--plan", action="append", default=[], help="a named plan; by default all of them")
     predict.add_argument(
@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help="write a CSV that sets plans side by side for new patients")
     compare.add_argument("model", type=Path)
     compare.add_argument(
-        "table", type=Path, help="the patients' rows so far, in any format that a study takes"
+        "table", type=Path, nargs="+", help="the patients' rows so far, in any format that a study takes"
     )
     compare.add_argument("--reference", required=True, help="the named plan that the others are set against")
     compare.add_argument("--plan", action="append", help="another; by default all of the same length")

@@ -57,7 +57,7 @@ def among(name: object, names: Iterable[object]) -> bool:
 
 
 def hint(name: str, available: Iterable[object], kind: str) -> str:
-    names = [str(other).strip() for other in available]
+    names = list(dict.fromkeys(str(other).strip() for other in available))
     close = difflib.get_close_matches(name, names, 1)
     return f"Did you mean '{close[0]}'?" if close else f"Its {kind} are: {', '.join(names[:30])[:600]}."
 

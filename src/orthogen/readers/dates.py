@@ -89,6 +89,24 @@ def possible_orders(text: pd.Series) -> tuple[pd.DataFrame, list[str]]:
     return parts, [order for order, month in months.items() if not (month > 12).any()]
 
 
+def require_dates(cells: pd.Series) -> None:
+    """By the first, so that words are not taken for dates that lack a step."""
+    first = cells.iloc[:1]
+    written_dates(first, inferred_order(first) or "mdy")
+
+
+def has_zone(cells: pd.Series) -> bool:
+    """By the first."""
+    return bool(re.search(OFFSET, str(cells.iloc[0]).strip()))
+
+
+def mixed_zones(name: object) -> InputError:
+    return InputError(
+        f"Some times have a zone or an offset and others do not, as in column '{name}'. "
+        'State the zone of those without, as in time_zone="Europe/London".'
+    )
+
+
 def inferred_order(cells: pd.Series) -> str | None:
     """That of day and month, if a column's own dates show it."""
     possible = [] if cells.dtype.kind in "mM" else possible_orders(distinct_texts(cells)[1])[1]
@@ -155,6 +173,12 @@ def as_dates(
     """
     written, instants = written_dates(cells, spelling.date_order)
     zone = spelling.time_zone
+    if (
+        zone is None
+        and instants.notna().any()
+        and (instants.isna() & (written != written.dt.normalize())).any()
+    ):
+        raise mixed_zones(cells.name)
     if period.on_calendar:
         local = written if zone is None else instants.dt.tz_convert(zone).dt.tz_localize(None).fillna(written)
         return local.dt.tz_localize("UTC")

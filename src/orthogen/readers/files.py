@@ -26,7 +26,7 @@ from orthogen.readers import formats
 from orthogen.readers.cells import Wanted, among, fold
 from orthogen.readers.delimited import read_delimited
 from orthogen.readers.parts import FILE_COLUMN, read_as_one, stacked, with_file_column
-from orthogen.readers.text import Opener
+from orthogen.readers.text import NO_TEXT, Opener
 
 Source: TypeAlias = pd.DataFrame | str | PathLike[str] | Any
 """Also any frame that speaks Arrow."""
@@ -44,7 +44,7 @@ NOTES = ("readme", "license", "licence", "sha256sums")
 DAMAGE = (ValueError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
-def read_table(source: Source, wanted: Wanted) -> pd.DataFrame:
+def read_table(source: Source, wanted: Wanted, may_be_empty: bool = False) -> pd.DataFrame:
     """The wanted columns, without the rows that have nothing in them. The source is left untouched."""
     if isinstance(source, str | PathLike):
         table = reading(str(source), partial(read_path, Path(source), wanted))
@@ -66,7 +66,11 @@ def read_table(source: Source, wanted: Wanted) -> pd.DataFrame:
         table = table.reset_index([name for name in indexed if name not in table.columns])
     table = table.iloc[:, [k for k, c in enumerate(table.columns) if wanted.others or among(c, wanted.names)]]
     table.attrs = table.attrs | {"header": [str(name) for name in header]}
-    return without_empty_rows(table) if len(table.columns) else table
+    if len(table.columns):
+        table = without_empty_rows(table)
+    if len(table) == 0 and not may_be_empty:
+        raise InputError("The table has no rows.")
+    return table
 
 
 def without_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
@@ -82,8 +86,6 @@ def without_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
                 empty | cells.astype("string[pyarrow]").str.strip().isin(["", str(name).strip()]).to_numpy()
             )
         idle = idle[empty]
-    if len(idle) == len(table):
-        raise InputError("The table has no rows.")
     return table.iloc[np.delete(np.arange(len(table)), idle)] if len(idle) else table
 
 
@@ -95,6 +97,8 @@ def reading(name: str, read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         raise
     except (OSError, pa.ArrowException, NotImplementedError, RuntimeError, *DAMAGE) as error:
         reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
+        if isinstance(error, UnicodeError) or "invalid UTF8" in reason:
+            reason = NO_TEXT
         raise InputError(f"Cannot read {name}: {reason[:300]}.") from error
 
 

@@ -1,6 +1,8 @@
 """Reads the formats whose cells have types: workbooks, Arrow's, and those of Stata, SAS and SPSS."""
 
 import io
+import re
+import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,12 +15,15 @@ from orthogen.data.limits import MAX_WORKBOOK_BYTES, require_bytes, require_size
 from orthogen.errors import InputError
 from orthogen.readers.cells import Wanted, among, fold, hint
 from orthogen.readers.delimited import HEADER_SEARCH_LINES
-from orthogen.readers.numbers import NO_NUMBER
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 FEATHER = (".feather", ".arrow", ".ipc", ".ftr")
 XPT_RECORD = 80
+UNKNOWN = re.compile(
+    r"unknown|missing.*|refused|declined|n/?a|do(n.?t| not) know|no (answer|data|response)"
+    r"|not (done|measured|known|applicable|recorded|available|assessed|asked|answered|stated)"
+)
 STATISTICAL = {
     ".dta": "read_dta",
     ".sas7bdat": "read_sas7bdat",
@@ -37,7 +42,10 @@ def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None) -> pd.Data
         require_bytes(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), MAX_WORKBOOK_BYTES)
     file.seek(0)
     try:
-        sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="calamine")
+        with warnings.catch_warnings(
+            action="ignore", category=DeprecationWarning
+        ):  # pandas's, not the user's
+            sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="calamine")
     except CalamineError as error:
         raise ValueError(f"it is not a whole workbook ({error})") from None
     named = {name: cells for name, cells in sheets.items() if sheet is None or fold(name) == fold(sheet)}
@@ -114,6 +122,10 @@ def read_statistical(file: IO[bytes], suffix: str, wanted: Wanted) -> pd.DataFra
         table = read(file, usecols=names)[0]
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(f"it is not a whole {suffix} file ({error})") from None
+    for name in names:
+        if suffix == ".dta" and about.original_variable_types[name].startswith("%tm"):  # months since 1960
+            years, months = divmod(table[name].astype(float), 12)
+            table[name] = pd.to_datetime(100 * (1960 + years) + months + 1, format="%Y%m")
     for name, labels in about.variable_value_labels.items():
         if name in table:
             table[name] = labelled(table[name], labels, among(name, wanted.codes))
@@ -125,5 +137,7 @@ def labelled(codes: pd.Series, labels: dict[Any, str], as_codes: bool) -> pd.Ser
     """The labels, if every value has its own. Otherwise the codes, without those labelled as unknown."""
     present = {code: labels.get(code) for code in codes.dropna().unique()}
     if as_codes or None in present.values() or len(set(present.values())) < len(present):
-        return codes.mask(codes.isin([code for code, label in labels.items() if fold(label) in NO_NUMBER]))
+        return codes.mask(
+            codes.isin([code for code, label in labels.items() if UNKNOWN.fullmatch(fold(label))])
+        )
     return codes.map(present).astype("category")

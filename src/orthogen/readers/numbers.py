@@ -67,6 +67,8 @@ def way_out(cell: pd.Series) -> str:
     parts = pc.extract_regex(text, PARTS)[0].as_py() or {}
     if is_in(text, DOUBTFUL).any():
         return f'If it means "not known", state blanks=["{text[0]}"]. If it means zero, write 0.'
+    if matches(text, LEDGER_NEGATIVE).any():
+        return "Write a negative number as -0.5."
     if parts.get("limit"):
         return (
             'State limits="limit" to read it as the limit, or "half" for half of a lower one. '
@@ -153,6 +155,7 @@ def judge_units(
 
     A word that is no known unit counts as one only if every number has it, since "2b" is a stage.
     """
+    unit = pc.replace_substring_regex(unit, r"^(u|mc)(g|mol|l)\b", r"μ\2")
     written = pc.binary_join_element_wise(currency, unit, pa.scalar("", unit.type))
     kinds = pc.replace_substring_regex(written, r"^(\pL{2,})s$", r"\1").dictionary_encode()
     names = kinds.dictionary.to_pylist()

@@ -12,13 +12,14 @@ from orthogen.data.limits import require_bytes, require_rows
 
 BLOCK = 2**20
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+NO_TEXT = "it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8"
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 def encoding_of(content: bytes) -> str:
     found = chardet.detect(content, max_bytes=BLOCK, include_encodings=ENCODINGS, compat_names=False)
     if found["encoding"] is None:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
+        raise ValueError(NO_TEXT)
     return found["encoding"]
 
 

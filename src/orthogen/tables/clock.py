@@ -1,7 +1,6 @@
 """Turns a time column into whole ticks. A skipped time is a gap, never the next tick."""
 
 import math
-import re
 from dataclasses import dataclass
 from numbers import Real
 
@@ -12,7 +11,7 @@ from orthogen.data.limits import MAX_STEPS
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.readers.cells import among, is_written, place
-from orthogen.readers.dates import OFFSET, Period, as_dates, holds_dates
+from orthogen.readers.dates import Period, as_dates, has_zone, holds_dates, require_dates
 from orthogen.readers.numbers import as_numbers, parse_number, read_numbers
 from orthogen.tables.clock_changes import require_steady_clocks
 from orthogen.tables.entry import Entry, first_rows, shared_entry
@@ -80,7 +79,7 @@ def read_dates(cells: pd.Series, patient: np.ndarray, roles: Roles, period: Peri
         again = pd.DataFrame({"patient": patient, "time": cells.array}).duplicated().to_numpy()
         return as_dates(cells, roles.spelling, period, again)
     dates = as_dates(cells, roles.spelling, period)
-    if cells.dtype.kind != "m" and not re.search(OFFSET, str(cells.iloc[0]).strip()):
+    if cells.dtype.kind != "m" and not has_zone(cells):
         require_steady_clocks(cells, dates, patient, period)
     return dates
 
@@ -109,7 +108,8 @@ def stated_step(cells: pd.Series, step: float | str) -> float:
     number = step if isinstance(step, Real) else parse_number(str(step).strip())
     if number is None or not 0 < float(number) < math.inf:
         raise InputError(
-            f"Column '{cells.name}' holds numbers, so step must be a positive one, not {step!r}."
+            f"Column '{cells.name}' holds numbers, so step must be a positive one, not {step!r}. "
+            "A spreadsheet's day numbers, such as 44283, need step=1, or saving as dates."
         )
     return float(number)
 
@@ -132,6 +132,7 @@ def read_times(
         kind = "dates" if clock.dated else "numbers"
         raise InputError(f"Column '{cells.name}' must hold {kind}, as it did when the model was fitted.")
     if dated:
+        require_dates(cells)
         period = Period.of(roles.step, cells.name)
         dates = read_dates(cells, patient, roles, period).reset_index(drop=True).rename(cells.name)
         entered = entry(dates, patient)

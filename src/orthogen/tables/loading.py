@@ -10,7 +10,7 @@ from orthogen.errors import InputError
 from orthogen.readers.cells import Wanted, among, column, find_column, fold, hint
 from orthogen.readers.files import Source, read_table
 from orthogen.tables.resampling.grid import Grid
-from orthogen.tables.resampling.recipe import VISIT, Aggregate, Resampling, aggregates_of, step_of
+from orthogen.tables.resampling.recipe import Aggregate, Resampling, aggregates_of, step_of
 from orthogen.tables.resampling.sources import Sources
 from orthogen.tables.roles import Roles
 
@@ -57,6 +57,8 @@ def with_timing(roles: Roles, source: Source, stated: bool) -> Roles:
     made = attrs["resampled"]
     if made["by_visit"] and not stated and not made["before_treatment"]:
         raise InputError(NO_TIMING_OF_VISITS)
+    if not stated and not made["before_treatment"]:
+        require_no_ties(source, roles)
     varying = [*roles.outcomes, *roles.covariates, *roles.flags]
     after = [name for name in varying if among(name, attrs["after_treatment"])]
     known = [*attrs["after_treatment"], *made["before_treatment"], *made["static"]]
@@ -86,6 +88,17 @@ def with_timing(roles: Roles, source: Source, stated: bool) -> Roles:
     return replace(roles, after_treatment=after, step=roles.step or made["spacing"])
 
 
+def require_no_ties(grid: pd.DataFrame, roles: Roles) -> None:
+    """A confounder could otherwise be hidden from the decision that it drove."""
+    tied = [x for x in roles.outcomes + roles.covariates if among(x, grid.attrs["resampled"]["on_starts"])]
+    if tied:
+        raise InputError(
+            f"Most records of {', '.join(tied)} lie just at the start of a step, so their times cannot tell "
+            "whether they came before its treatment. State after_treatment: the columns that came after it, "
+            "or []. With og.resample, also list the others under before_treatment."
+        )
+
+
 def recipe_of(section: Any, roles: Roles, stated_timing: bool) -> tuple[Roles, Source | None]:
     """The roles of the grid that a `resample` section describes, and the table that it joins."""
     if not isinstance(section, Mapping):
@@ -95,14 +108,14 @@ def recipe_of(section: Any, roles: Roles, stated_timing: bool) -> tuple[Roles, S
     if strays := [key for key in options if key not in SECTION]:
         raise InputError(f"resample has the unknown key '{strays[0]}'. {hint(strays[0], SECTION, 'keys')}")
     step = step_of(options.pop("step"))
-    if step == VISIT and not stated_timing:
-        raise InputError(NO_TIMING_OF_VISITS)
     join = options.pop("join", None)
     columns = aggregates_for(roles, options.pop("aggregate", "last"), "stop" in options)
     varying = [*roles.outcomes, *roles.covariates, *roles.flags]
     after = roles.after_treatment if stated_timing else varying
     before = [name for name in varying if not among(name, after)]
-    recipe = Resampling(step, columns, before_treatment=before, **options)
+    recipe = Resampling(step, columns, before_treatment=before, endings=roles.flags, **options)
+    if recipe.by_visit and not stated_timing:
+        raise InputError(NO_TIMING_OF_VISITS)
     return replace(roles, after_treatment=after, step=recipe.spacing, entry=None, resampling=recipe), join
 
 
@@ -123,7 +136,7 @@ def aggregates_for(roles: Roles, stated: Any, has_stop: bool) -> dict[str, Aggre
     for name in roles.flags:
         flag = columns[name]
         how = flag.how if flag.how == "when" else "ever"
-        columns[name] = replace(flag, how=how, at=flag.at or ("stop" if has_stop else None))
+        columns[name] = replace(flag, how=how, at=flag.at or ("stop" if has_stop and how != "when" else None))
     return columns
 
 
@@ -141,9 +154,6 @@ def load_records(
     wanted = Wanted([roles.id, roles.time, *recipe.inputs], codes=coded_columns(roles))
     categorical = [roles.treatment, *roles.categorical, *text]
     sources = Sources.read(source, join, wanted, recipe, roles.spelling, categorical)
-    if recipe.end and recipe.end in optional and not sources.has_column(recipe.end):
-        timed = {name: aggregate for name, aggregate in recipe.columns.items() if aggregate.how != "when"}
-        sources = replace(sources, recipe=replace(recipe, end=None, columns=timed))
     grid = Grid.of(sources, follow_up, optional)
     table = grid.table
     table.index = pd.MultiIndex.from_frame(table[[roles.id, roles.time]], names=["of patient", "at step"])

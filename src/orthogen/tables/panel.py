@@ -17,7 +17,7 @@ from orthogen.readers.files import Source
 from orthogen.readers.spelling import Marks, blanks_by_column
 from orthogen.tables.clusters import read_clusters
 from orthogen.tables.endings import Endings
-from orthogen.tables.loading import load, load_records, recipe_of, with_timing
+from orthogen.tables.loading import load, load_records, recipe_of, require_no_ties, with_timing
 from orthogen.tables.parsing import Selection, read_records
 from orthogen.tables.placement import Placement
 from orthogen.tables.propensities import read_propensities, stated_propensity
@@ -229,6 +229,8 @@ def study_table(
     grid = load_records(data, join, roles, follow_up)
     if grid.absent:
         raise InputError(*grid.absent)
+    if not stated_timing:
+        require_no_ties(grid.table, roles)
     return grid.table, replace(roles, resampling=grid.recipe)
 
 

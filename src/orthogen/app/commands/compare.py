@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from orthogen.app.commands.options import patients_files, reading, require_output, write_table
+from orthogen.app.commands.options import patients_files, patients_table, reading, require_output, write_table
 from orthogen.app.study import Study
 from orthogen.errors import InputError
 from orthogen.estimator import load
@@ -33,7 +33,7 @@ def run(options: Namespace) -> None:
         key: getattr(options, key) for key in ("below", "above", "outcome", "or_event", "prefer", "force")
     }
     table = model.compare_plans(
-        options.table,
+        patients_table(options),
         options.reference,
         options.plan,
         options.at,

@@ -42,8 +42,12 @@ def reading(options: Namespace) -> dict[str, Any]:
     return {part.name: getattr(options, part.name) for part in fields(Reading)}
 
 
+def patients_table(options: Namespace) -> Path | list[Path]:
+    return options.table if len(options.table) > 1 else options.table[0]
+
+
 def patients_files(options: Namespace) -> list[Path]:
-    return [file_and_sheet(path)[0] for path in (options.table, options.join) if path is not None]
+    return [file_and_sheet(path)[0] for path in (*options.table, options.join) if path is not None]
 
 
 def write_table(table: pd.DataFrame, path: Path | None) -> None:

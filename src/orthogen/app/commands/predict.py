@@ -7,7 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from orthogen.app.commands.options import patients_files, reading, require_output, thresholds, write_table
+from orthogen.app.commands.options import (
+    patients_files,
+    patients_table,
+    reading,
+    require_output,
+    thresholds,
+    write_table,
+)
 from orthogen.estimator import load
 from orthogen.inference.prediction import Prediction
 from orthogen.storage.folder import model_files
@@ -49,7 +56,7 @@ def run(options: Namespace) -> None:
             options.out, options.overwrite, [*patients_files(options), *model_files(options.model)]
         )
     model = load(options.model)
-    patients = model.read(options.table, options.at, **reading(options))
+    patients = model.read(patients_table(options), options.at, **reading(options))
     tables = []
     for plan in options.plan + options.levels or model.plans:
         prediction = model.predict(

@@ -6,14 +6,25 @@ import pandas as pd
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.readers.cells import factorize, is_written, place
-from orthogen.readers.dates import Period, as_dates, holds_dates
+from orthogen.readers.dates import (
+    Period,
+    as_dates,
+    has_zone,
+    holds_dates,
+    inferred_order,
+    mixed_zones,
+    require_dates,
+    written_dates,
+)
 from orthogen.readers.numbers import as_numbers
 from orthogen.readers.spelling import Spelling
 from orthogen.tables.resampling.recipe import VISIT
 
 HOURS_AND_MINUTES = r"^\s*(-?)(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*$"
 DAY_SECONDS = 86_400.0
-EPOCH = pd.Timestamp(0, tz="UTC")
+EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
+OPEN_END = (pd.Timestamp("9000-01-01", tz="UTC") - EPOCH).total_seconds()  # as in 9999-12-31
+CELLS_SAMPLED = 1000
 DECIMALS = 9  # or 0.3 / 0.1 would fall in step 2
 
 
@@ -47,6 +58,9 @@ class Axis:
         self.is_duration = not np.isnan(durations(times.iloc[:1])).any()
         self.is_dated = not self.is_duration and holds_dates(times, spelling.decimal)
         self.period = None
+        self.zoned: set[bool] = set()
+        if self.is_dated:
+            require_dates(times)
         if (self.is_dated or self.is_duration) and step != VISIT:
             self.period = Period() if isinstance(step, list) else Period.of(step, times.name)
         if self.period is None and isinstance(step, str) and step != VISIT:
@@ -60,8 +74,12 @@ class Axis:
         if not written.any():
             return times
         if self.is_dated:
-            dates = as_dates(cells, self.spelling, self.period or Period(length=pd.Timedelta("1h")))
-            times[written] = (dates - EPOCH).dt.total_seconds()
+            period = self.period or Period(length=pd.Timedelta("1h"))
+            times[written] = (as_dates(cells, self.spelling, period) - EPOCH).dt.total_seconds()
+            times[times > OPEN_END] = np.nan
+            self.zoned.add(has_zone(cells))
+            if len(self.zoned) > 1 and self.spelling.time_zone is None and not self.midnights(cells):
+                raise mixed_zones(cells.name)
         elif self.is_duration:
             times[written] = durations(cells)
             if (wrong := np.isnan(times[written])).any():
@@ -73,6 +91,16 @@ class Axis:
         else:
             times[written] = as_numbers(cells, self.spelling.decimal)
         return times
+
+    def midnights(self, cells: pd.Series) -> int:
+        """How many of some of the cells are dates without a time of day; 0 unless all are."""
+        cells = cells[is_written(cells)] if self.is_dated else cells.iloc[:0]
+        if cells.empty:
+            return 0
+        sample = cells.iloc[:: 1 + len(cells) // CELLS_SAMPLED]
+        order = self.spelling.date_order or inferred_order(sample) or "mdy"
+        dates = written_dates(sample, order)[0]
+        return len(dates) if (dates == dates.dt.normalize()).all() else 0
 
     def require_elapsed(self, cells: pd.Series, times: Array, patient: np.ndarray) -> None:
         """Times of day would put the next morning's records before the evening's decisions."""
@@ -88,9 +116,9 @@ class Axis:
             )
 
     def positions(self, times: Array, origins: Array) -> Array:
-        """Of times that were `read`, each from its origin. Not for visits."""
+        """Of times that were `read`, each from its origin. For visits they are not yet steps."""
         if self.period is None:
-            elapsed = times - origins
+            elapsed = (times - origins) / (DAY_SECONDS if self.is_dated else 1)
         elif self.period.months:
             dates, starts = (
                 pd.Series(pd.to_datetime((x * 1e6).round(), unit="us")) for x in (times, origins)
@@ -98,28 +126,4 @@ class Axis:
             elapsed = self.period.elapsed(dates, starts)
         else:
             elapsed = (times - origins).round(6) / self.period.length.total_seconds()
-        if isinstance(self.step, list):
-            places = np.interp(elapsed, self.step, range(len(self.step)), -0.5, len(self.step) - 0.5)
-            return places.round(DECIMALS)
         return (elapsed / (self.step if isinstance(self.step, int | float) else 1)).round(DECIMALS)
-
-
-class Visits:
-    """Counts each patient's distinct times as steps. Any other time lies half way between two."""
-
-    def __init__(self, times: Array, patient: np.ndarray) -> None:
-        self.times = np.unique(times[~np.isnan(times)])
-        self.keys = np.unique(self._keys(times, patient)[~np.isnan(times)])
-
-    def positions(self, times: Array, origins: Array, patient: np.ndarray) -> Array:
-        keys = self._keys(times, patient)
-        places = (
-            np.searchsorted(self.keys, keys, "left") + np.searchsorted(self.keys, keys, "right") - 1
-        ) / 2
-        return np.where(
-            np.isnan(times), np.nan, places - np.searchsorted(self.keys, self._keys(origins, patient))
-        )
-
-    def _keys(self, times: Array, patient: np.ndarray) -> np.ndarray:
-        rank = np.searchsorted(self.times, times, "left") + np.searchsorted(self.times, times, "right")
-        return patient * (2 * len(self.times) + 1) + rank

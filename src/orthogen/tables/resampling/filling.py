@@ -12,7 +12,9 @@ from orthogen.errors import InputError
 from orthogen.readers.levels import match_levels
 from orthogen.tables.resampling.recipe import PICKS, ZERO_IF_NONE, Aggregate, number_of
 
-HAPPENINGS = ("any", "ever", "when")
+LASTING = ("ever", "when")
+HAPPENINGS = ("any", *LASTING)
+UNREAD = np.inf  # a record whose value is not known, which is not the same as no record
 MOST_COVERED = 4 * MAX_ROWS
 ROUNDING = 1e-9  # a sum of 0.1 and 0.2 is no more than 0.3
 
@@ -35,7 +37,14 @@ class Spans:
 
     @classmethod
     def of(
-        cls, patient: np.ndarray, values: Array, start: Array, stop: Array, closing: np.ndarray, before: bool
+        cls,
+        patient: np.ndarray,
+        values: Array,
+        start: Array,
+        stop: Array,
+        *,
+        closing: np.ndarray,
+        before: bool,
     ) -> "Spans":
         """This is where no record reaches a row whose decision came before it.
 
@@ -67,33 +76,48 @@ class Spans:
         )
 
 
-def aggregated(records: pd.DataFrame, how: str, rows: int, weighted: bool) -> Array:
-    """NaN for a row without records. If `weighted`, each counts by the share of the step that it covers."""
+def aggregated(records: pd.DataFrame, how: str, rows: int, watched: Array | None = None) -> Array:
+    """NaN for a row without records, and UNREAD for one whose value hangs on such a record.
+
+    Records that last come with the share of each row's step that was `watched`. A sum is then for a whole
+    step, or those who die early in one would seem to have had less.
+    """
+    unread = records.loc[records["value"] == UNREAD, "row"].to_numpy()
+    records = records[records["value"] != UNREAD] if len(unread) else records
     values = records["value"]
     if how in HAPPENINGS:
         found = (values != 0).groupby(records["row"]).max()
-    elif weighted and how in ("sum", "mean"):
+    elif watched is not None and how in ("sum", "mean"):
         found = (values * records["share"]).groupby(records["row"]).sum()
-        found = found if how == "sum" else found / records["share"].groupby(records["row"]).sum()
+        found /= watched[found.index] if how == "sum" else records["share"].groupby(records["row"]).sum()
     else:
         found = values.groupby(records["row"], sort=how not in PICKS).agg(how)
     column = np.full(rows, np.nan)
     column[found.index] = found
+    column[unread if how == "sum" else unread[np.isnan(column[unread])]] = UNREAD
     return column
 
 
+def carried(values: Array, records: pd.DataFrame, aggregate: Aggregate, layout: Layout) -> Array:
+    """Into the steps without a record. What goes on is the last record, unless it is a step's total."""
+    if aggregate.how in LASTING:
+        return np.fmax(values, layout.fill_forward(np.where(values == 1, 1.0, np.nan)))
+    if not aggregate.carry:
+        return values
+    last = values if aggregate.how in ("sum", "count") else aggregated(records, "last", len(values))
+    last = np.sign(np.abs(last)) if aggregate.how == "any" else last
+    rows = np.arange(len(values))
+    age = rows - layout.fill_forward(np.where(np.isnan(values), np.nan, rows))
+    return np.where((age > 0) & (age <= aggregate.carry), layout.fill_forward(last), values)
+
+
 def completed(
-    name: str, values: Array, labels: list[str] | None, aggregate: Aggregate, layout: Layout, seen: np.ndarray
+    name: str, values: Array, labels: list[str] | None, aggregate: Aggregate, seen: np.ndarray
 ) -> tuple[Array, list[str] | None]:
-    """Carries values on, fills the other rows that are `seen`, and cuts doses into levels."""
-    if aggregate.how in ("ever", "when"):
-        values = np.fmax(values, layout.fill_forward(np.where(values == 1, 1.0, np.nan)))
-    if aggregate.carry:
-        rows = np.arange(len(values))
-        age = rows - layout.fill_forward(np.where(np.isnan(values), np.nan, rows))
-        values = np.where((age <= aggregate.carry) & seen, layout.fill_forward(values), values)
+    """Fills the rows without a value that are `seen`, and cuts doses into levels."""
     fill = "0" if aggregate.fill is None and aggregate.how in ZERO_IF_NONE else aggregate.fill
     empty = np.isnan(values) & seen
+    values = np.where(seen & (values != UNREAD), values, np.nan)
     if aggregate.levels:
         values = cut(name, values, aggregate.levels)
         labels = list(aggregate.levels)

@@ -48,7 +48,7 @@ def resample(
         id: The patient's column.
         time: Numbers, dates, or hours and minutes such as 36:15.
         step: A number; a length such as "1h" or "1 month"; "visit", for each of a patient's own times;
-            or a schedule such as [0, 2, 6, 12].
+            or a schedule of visits such as [0, 2, 6, 12].
         aggregate: For each column of the grid, how a step's records become one value: `first`, `last`,
             `mean`, `median`, `min`, `max`, `sum`, `count`, `any`, `ever` or `when`. Or a mapping with that as
             `how`, and any of `from`, `value`, `range`, `carry`, `fill`, `levels` and `at`; see

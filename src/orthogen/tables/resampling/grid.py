@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 
 from orthogen.data.layout import Layout
-from orthogen.data.limits import require_size
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError, Problems
 from orthogen.readers.cells import among, hint, unknown_column
-from orthogen.tables.resampling.filling import aggregated, completed
-from orthogen.tables.resampling.recipe import VISIT, Aggregate, Resampling
+from orthogen.tables.resampling.filling import aggregated, carried, completed
+from orthogen.tables.resampling.follow_up import FollowUp
+from orthogen.tables.resampling.recipe import Aggregate, Resampling
 from orthogen.tables.resampling.sources import Sources, Values
-from orthogen.tables.resampling.times import RecordTimes
+from orthogen.tables.resampling.times import Placed, RecordTimes
+
+LEAST_TIES = 20
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class Grid:
                     if aggregate.how != "when":
                         found[name] = sources.values(name, columns[name])
                         columns[name] = replace(columns[name], unit=found[name].unit)
+        if recipe.end is not None and recipe.end not in optional:
+            with problems.noted():
+                sources.cells_by_patient(recipe.end)
         problems.raise_any()
         named = [source for aggregate in columns.values() if aggregate.named for source in aggregate.sources]
         absent = [
@@ -57,46 +62,62 @@ class Grid:
         used = sources.rows_in_use(named)
         if not used.any():
             raise InputError(*absent or ["aggregate lists no name of the records."])
-        times = RecordTimes(sources, used, follow_up)
         static = [name for name in found if sources.is_joined(columns[name])]
-        for name in found.keys() - static:
-            columns[name] = replace(columns[name], at=times.moment(columns[name], found[name].rows))
-        spans = {
-            name: times.spans(name, x, found.get(name)) for name, x in columns.items() if name not in static
-        }
-        layout, seen = times.layout(spans)
-        require_size(len(layout), len(columns) + 2)
+        times = RecordTimes(sources, used)
+        placed = {}
+        for name in [name for name in columns if name not in static]:
+            with problems.noted():
+                columns[name] = replace(columns[name], at=times.moment(name, columns[name], found.get(name)))
+                placed[name] = times.placed(name, columns[name], found.get(name))
+        problems.raise_any()
+        follow = FollowUp(times, placed, follow_up)
+        layout = follow.layout
         table = {
             sources.ids.name: sources.ids[layout.patient],
             sources.time: grid_times(layout, recipe.spacing),
         }
         for name, aggregate in columns.items():
-            before = among(name, recipe.before_treatment)
-            if name in static:
-                values = np.full(layout.patients, np.nan)
-                values[found[name].rows] = found[name].values
-                values = values[layout.patient]
-            else:
-                records = spans[name].by_row(layout, times.lowest(layout, before), times.highest(layout))
-                values = aggregated(
-                    records, aggregate.how, len(layout), aggregate.at == "throughout" and not before
-                )
-            labels = found[name].labels if name in found else None
             with problems.noted():
-                table[name] = spelt(*completed(name, values, labels, aggregate, layout, seen | before))
+                table[name] = filled(name, aggregate, found.get(name), follow)
         problems.raise_any()
         counts = {
             "records": len(sources.table),
             "records left out: of other names": int((~used).sum()),
             "records left out: outside their range": sum(values.implausible for values in found.values()),
-            "records left out: past the end of follow-up": times.late,
-            "records from before entry, kept as a baseline": times.early,
-            "patients left out: no record, or no step of follow-up": int((layout.lengths == 0).sum()),
+            **follow.counts,
+            "patients left out: only in the joined table": sources.joined.attrs.get("others", 0),
         }
         recipe = replace(recipe, columns=columns)
-        return cls(
-            described(pd.DataFrame(table), recipe, static, counts), recipe, absent, times.from_first_records
-        )
+        grid = described(pd.DataFrame(table), recipe, static, counts)
+        grid.attrs["resampled"]["on_starts"] = [
+            name for name, x in placed.items() if is_on_starts(x, times.first)
+        ]
+        return cls(grid, recipe, absent, times.from_first_records)
+
+
+def filled(name: str, aggregate: Aggregate, found: Values | None, follow: FollowUp) -> Array | pd.Categorical:
+    layout = follow.layout
+    before = among(name, follow.recipe.before_treatment)
+    if name in follow.spans:
+        records = follow.spans[name].by_row(layout, follow.lowest(before), follow.highest)
+        watched = follow.watched if aggregate.at == "throughout" and not before else None
+        values = carried(aggregated(records, aggregate.how, len(layout), watched), records, aggregate, layout)
+    else:
+        assert found is not None
+        values = np.full(layout.patients, np.nan)
+        values[found.rows] = found.values
+        values = values[layout.patient]
+    seen = follow.seen | before | (name not in follow.spans)
+    values, labels = completed(name, values, found.labels if found else None, aggregate, seen)
+    if labels is None:
+        return values
+    return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), labels)
+
+
+def is_on_starts(placed: Placed, first: Array) -> bool:
+    """Whether most records after a patient's first step lie just at the start of one."""
+    later = placed.start[(placed.start >= first[placed.patient] + 1) & ~placed.closing]
+    return bool(len(later) >= LEAST_TIES and np.mean(later % 1 == 0) > 0.5)
 
 
 def settled(sources: Sources, name: str, aggregate: Aggregate) -> Aggregate:
@@ -126,12 +147,6 @@ def grid_times(layout: Layout, spacing: float) -> np.ndarray:
     return layout.step * int(spacing) if spacing % 1 == 0 else np.round(layout.step * spacing, 9)
 
 
-def spelt(values: Array, labels: list[str] | None) -> Array | pd.Categorical:
-    if labels is None:
-        return values
-    return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), labels)
-
-
 def described(
     table: pd.DataFrame, recipe: Resampling, static: list[str], counts: dict[str, int]
 ) -> pd.DataFrame:
@@ -143,7 +158,7 @@ def described(
         "throughout": [name for name, aggregate in recipe.columns.items() if aggregate.at == "throughout"],
         "spacing": recipe.spacing,
         "baseline": recipe.entry is not None,
-        "by_visit": recipe.step == VISIT,
+        "by_visit": recipe.by_visit,
         "counts": counts,
     }
     return table

@@ -15,7 +15,8 @@ from orthogen.readers.numbers import parse_number
 PICKS = ("first", "last")
 ZERO_IF_NONE = ("sum", "count", "any", "ever", "when")
 HOWS = (*PICKS, "mean", "median", "min", "max", *ZERO_IF_NONE)
-MOMENTS = ("start", "stop", "throughout")
+END_OF_DAY = "end of day"
+MOMENTS = ("start", "stop", "throughout", END_OF_DAY)
 KEYS = ("how", "from", "value", "at", "range", "carry", "fill", "levels")
 OPEN_ENDS = ("", "null", "~", "none")
 VISIT = "visit"
@@ -151,7 +152,7 @@ def step_of(stated: Any) -> float | str | list[float]:
 
 @dataclass(frozen=True)
 class Resampling:
-    """See `resample` for each field."""
+    """See `resample` for each field but `endings`, which are a study's columns that end a patient's rows."""
 
     step: float | str | list[float]
     columns: dict[str, Aggregate]
@@ -161,6 +162,7 @@ class Resampling:
     entry: str | None = None
     end: str | None = None
     before_treatment: list[str] = field(default_factory=list)
+    endings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         problems = [
@@ -187,6 +189,10 @@ class Resampling:
                 )
         if problems:
             raise InputError(*problems)
+
+    @property
+    def by_visit(self) -> bool:
+        return self.step == VISIT or isinstance(self.step, list)
 
     @property
     def spacing(self) -> float:

@@ -22,9 +22,10 @@ from orthogen.readers.cells import (
 )
 from orthogen.readers.files import Source, read_table
 from orthogen.readers.ids import read_ids
-from orthogen.readers.levels import as_labels
+from orthogen.readers.levels import as_labels, code_key
 from orthogen.readers.numbers import read_numbers, require_unit
 from orthogen.readers.spelling import Spelling
+from orthogen.tables.resampling.filling import HAPPENINGS, LASTING, UNREAD
 from orthogen.tables.resampling.recipe import Aggregate, Resampling
 
 
@@ -36,10 +37,12 @@ def read_records(source: Source | Sequence[Source], wanted: Wanted) -> pd.DataFr
         raise InputError("The list of tables is empty.")
     tables = {}
     spellings: dict[str, str] = {}
+    every_id: set[str] = set()
+    padded_within = 0
     for number, part in enumerate(source, 1):
         name = f"table {number}"
         try:
-            table = read_table(part, replace(wanted, numbers=()))
+            table = read_table(part, replace(wanted, numbers=()), may_be_empty=True)
             if table.columns.map(fold).has_duplicates:
                 raise InputError("Two of its columns have the same name. Rename one.")
             ids, patient = read_ids(column(table, wanted.names[0]))
@@ -47,8 +50,17 @@ def read_records(source: Source | Sequence[Source], wanted: Wanted) -> pd.DataFr
         except InputError as error:
             raise InputError(f"In {name} of the records: {error}") from None
         table = table.rename(columns=lambda heading: spellings.setdefault(fold(heading), heading))
-        table[spellings[fold(wanted.names[0])]] = ids.astype(str)[patient]  # a file's "7" is a frame's 7
+        table[spellings[fold(wanted.names[0])]] = ids.astype(str)[
+            patient.astype(int)
+        ]  # a file's "7" is a frame's 7
+        every_id.update(ids.astype(str))
+        padded_within += ids.astype(str).str.lstrip("0").duplicated().sum()
         tables[name] = table.set_axis(table.index.get_level_values(-1))
+    unpadded = pd.Series(list(every_id)).str.lstrip("0")
+    if unpadded.duplicated().sum() > padded_within:
+        raise InputError('The tables spell an id in two ways, as with "007" and "7". Spell them alike.')
+    if not every_id:
+        raise InputError("The tables have no rows.")
     return pd.concat(tables, names=["part", "line"])
 
 
@@ -68,7 +80,9 @@ def read_joined(source: Source, wanted: Wanted, ids: pd.Index) -> pd.DataFrame:
             f"The joined table has no row for patient '{ids[found.argmin()]}' ({(found < 0).sum()} patients "
             f"in all); its ids look like '{own[0]}'. Spell them alike, or add rows with blanks."
         )
-    return table.iloc[np.argsort(row)[found]].drop(columns=find_column(table, wanted.names[0]))
+    joined = table.iloc[np.argsort(row)[found]].drop(columns=find_column(table, wanted.names[0]))
+    joined.attrs["others"] = len(own) - len(ids)
+    return joined
 
 
 @dataclass(frozen=True)
@@ -136,17 +150,17 @@ class Sources:
             return {}
         codes, values = factorize(column(self.table, self.recipe.name))
         spellings: dict[str, str] = {}
-        merged = [spellings.setdefault(fold(value), str(value).strip()) for value in values]
+        merged = [spellings.setdefault(code_key(value), str(value).strip()) for value in values]
         recoded, names = pd.factorize(pd.Index(merged))
         groups = pd.Series(codes).groupby(np.append(recoded, -1)[codes]).indices
         return {names[code]: rows for code, rows in groups.items() if code >= 0}
 
     @cached_property
-    def _by_fold(self) -> dict[str, np.ndarray]:
-        return {fold(name): rows for name, rows in self.names.items()}
+    def _by_key(self) -> dict[str, np.ndarray]:
+        return {code_key(name): rows for name, rows in self.names.items()}
 
     def has_name(self, name: str) -> bool:
-        return fold(name) in self._by_fold
+        return code_key(name) in self._by_key
 
     def has_column(self, name: str) -> bool:
         return among(name, self.joined.columns) or among(name, self.table.columns)
@@ -162,7 +176,7 @@ class Sources:
 
     def rows(self, source: str, named: bool | None) -> np.ndarray:
         if named:
-            return self._by_fold.get(fold(source), np.zeros(0, int))
+            return self._by_key.get(code_key(source), np.zeros(0, int))
         return np.flatnonzero(is_written(self.cells_by_patient(source)[0]))
 
     def rows_in_use(self, names: list[str]) -> np.ndarray:
@@ -175,7 +189,7 @@ class Sources:
         return used
 
     def values(self, name: str, aggregate: Aggregate) -> Values:
-        """Those that are blank, or outside the range, are left out."""
+        """A value that is blank, or outside the range, is UNREAD."""
         rows, cells = self._cells(name, aggregate)
         if aggregate.how == "count" and aggregate.range is None:
             return Values(rows, np.ones(len(rows)))
@@ -183,29 +197,30 @@ class Sources:
         numbers = None if stated else read_numbers(cells, self.spelling.decimal, self.spelling.limits)
         if numbers is None or (aggregate.takes_text and not numbers.meant):
             codes, labels = as_labels(cells)
-            return Values(rows[codes >= 0], codes[codes >= 0].astype(float), labels)
+            return Values(rows, np.where(codes >= 0, codes, UNREAD), labels)
         values = numbers.checked(cells)
         require_unit(name, numbers.unit, aggregate.unit)
+        if aggregate.named and aggregate.how in HAPPENINGS and not (values == 0).any():
+            values = np.nan_to_num(values, nan=1)  # where none says no, a record itself says yes
         low, high = aggregate.range or (-np.inf, np.inf)
         kept = (values >= low) & (values <= high)
         implausible = int((~kept & ~np.isnan(values)).sum())
-        return Values(rows[kept], values[kept], None, numbers.unit, implausible)
+        if aggregate.how in (*LASTING, "count"):
+            return Values(rows[kept], values[kept], None, numbers.unit, implausible)
+        return Values(rows, np.where(kept, values, UNREAD), None, numbers.unit, implausible)
 
     def _cells(self, name: str, aggregate: Aggregate) -> tuple[np.ndarray, pd.Series]:
         places = [self.rows(source, aggregate.named) for source in aggregate.sources]
         parts = []
         for source, rows in zip(aggregate.sources, places, strict=True):
-            holder = aggregate.value or self.recipe.value if aggregate.named else source
-            is_occurrence = aggregate.named and aggregate.how in ("count", "any", "ever")
-            cells = None if holder is None else self.cells_by_patient(holder)[0].iloc[rows]
-            if cells is None and not is_occurrence:
+            holder = (aggregate.value or self.recipe.value) if aggregate.named else source
+            if holder is None and aggregate.how not in ("count", *HAPPENINGS):
                 raise InputError(
                     f"'{name}' is a {aggregate.how}, which needs the column of the records' value=."
                 )
-            if cells is None or (is_occurrence and not is_written(cells).any()):
-                cells = pd.Series(1, self.table.index[rows])  # a name without values says that it happened
+            cells = pd.Series(1, self.table.index) if holder is None else self.cells_by_patient(holder)[0]
+            cells = cells.iloc[rows]
             parts.append(cells.astype(object) if isinstance(cells.dtype, pd.CategoricalDtype) else cells)
         cells = self.spelling.blanked(pd.concat(parts).rename(name), name)
         cells.attrs = (self.joined if self.is_joined(aggregate) else self.table).attrs
-        written = is_written(cells)
-        return np.concatenate(places)[written], cells[written]
+        return np.concatenate(places), cells

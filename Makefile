@@ -79,6 +79,7 @@ recovery: $(READY)
 
 coverage: $(READY)
 	$(PY) scripts/interval_coverage.py
+	$(PY) scripts/trial_coverage.py
 
 choices: $(READY)
 	$(PY) scripts/choices.py

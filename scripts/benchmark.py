@@ -91,7 +91,7 @@ def uneven(command: str, long_stays: int) -> Figures:
     start = time.process_time()
     panel = og.Panel(table, **ROLES)
     if command == "check":
-        check_study(estimator, panel)
+        check_study(estimator.brief, panel)
     else:
         estimator.fit(panel)
     return {"rows": len(table), "seconds": time.process_time() - start}

@@ -106,7 +106,7 @@ def with_long_stays(count):
 def test_memory_follows_the_rows_and_not_the_longest_stay():
     def peak(table):
         tracemalloc.start()
-        check_study(quick_estimator({"on": [1, 1]}), og.Panel(table, **ROLES))
+        check_study(quick_estimator({"on": [1, 1]}).brief, og.Panel(table, **ROLES))
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -104,7 +104,7 @@ class Page(HTMLParser):
 def test_the_report_holds_the_models_answers(model, saved):
     command("report", saved, "--at", 1, "--above", 70)
     page = Page((saved / "report.html").read_text())
-    assert model.effect("on", "off", 1, above=70).text in page.text
+    assert model.effect("on", "off", 1, above=70).text.replace("95% interval ", "") in page.text
     assert "carries no confidence interval" in page.text and "Poor overlap" not in page.text
 
 
@@ -118,7 +118,9 @@ def test_the_report_is_self_contained_and_escapes_users_text(clinic_table):
     html = render_report(model, Question())
     page = Page(html)
     assert not page.tags & {"script", "link", "b", "i"} and name in page.text and "SECRET" not in html
-    assert page.links and all(link.startswith("data:image/png") for link in page.links)
+    assert page.links and all(
+        link.startswith(("data:image/png", "data:text/csv", "#")) for link in page.links
+    )
 
 
 def test_the_patient_plot_shows_the_history_and_each_plans_risk(model, new_table):

@@ -65,6 +65,16 @@ def test_the_study_of_mortality():
     assert names["curve"].loc[1, "estimate"] < 0 and names["p"].risk().between(0, 1).all()
 
 
+def test_the_emulated_trial():
+    assert follow("docs/trial.md")["model"].effect("soon", "usual", outcome="cd4").lower > 0
+    page = Path("trial/model/report.html").read_text()
+    assert "<script" not in page and not re.search(r"""(src|href)=["'](?!data:|#)""", page)
+    tables = {path.stem: pd.read_csv(path, dtype=str) for path in Path("trial/exported").glob("*.csv")}
+    counted = [table for name, table in tables.items() if re.search("flow|follow-up|missing|endings", name)]
+    assert len(counted) == 4
+    assert not any(table.stack().str.fullmatch(r"[1-4]( \(.*)?").any() for table in counted)
+
+
 def test_the_icu_tutorial(data_file):
     data_file("physionet2012/set-c.tar.gz")
     names = follow("docs/tutorial.md")

@@ -165,7 +165,7 @@ def test_the_diagnostics_and_the_report(model, panel):
         "60 or died",
     ):
         assert text in page
-    text = check_study(model, panel)
+    text = check_study(model.brief, panel)
     for label, flag in (("the event, died", "died"), ("the competing event, transplant", "transplant")):
         assert f"{label} {TABLE[flag].sum()}" in " ".join(text.split())
     assert "died = 1" in text or "transplant = 1" in text
@@ -266,7 +266,7 @@ def test_an_outcome_is_given_only_where_it_was_learned_and_the_risk_at_every_ste
 def test_the_sentence_about_deaths_stands_only_where_patients_are_lost():
     table = plain_table(lambda rows, rng: rows["M"], 300)
     whole, lossy = (
-        check_study(quick_estimator({"on": [1]}), plain_panel(x)) for x in (table, table.iloc[:-1])
+        check_study(quick_estimator({"on": [1]}).brief, plain_panel(x)) for x in (table, table.iloc[:-1])
     )
     assert (
         "deaths" not in whole and "deaths count as dropout, unless you name their column as event=" in lossy

@@ -60,7 +60,7 @@ def test_a_row_with_two_endings_follows_the_order_within_a_step():
     table = STOPPED.assign(
         lost=died & (STOPPED["patient"] % 3 == 0), transplant=died & (STOPPED["patient"] % 2 == 0)
     )
-    text = " ".join(check_study(quick_estimator({"on": [1]}), og.Panel(table, **ROLES)).split())
+    text = " ".join(check_study(quick_estimator({"on": [1]}).brief, og.Panel(table, **ROLES)).split())
     assert f"read as lost before transplant before died {(table['lost'] | table['transplant']).sum()}" in text
     assert f"censoring, lost {table['lost'].sum()}" in text
     assert f"transplant {(table['transplant'] & ~table['lost']).sum()}" in text

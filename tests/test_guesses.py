@@ -16,7 +16,7 @@ FLAGS = 1 * (TABLE["Y"] > 0)
 
 
 def reading(column, table=TABLE, **stated):
-    shown = check_study(quick_estimator({"on": [1]}), plain_panel(table, **stated))
+    shown = check_study(quick_estimator({"on": [1]}).brief, plain_panel(table, **stated))
     return re.search(rf"\n  {column} +(.*)", shown)[1]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import orthogen as og
 from orthogen.app.clinics import ROLES, Clinic
-from orthogen.plans.rules import resolve_plan
+from orthogen.plans.written import resolve_plan
 from orthogen.readers.numbers import as_numbers
 from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding

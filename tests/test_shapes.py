@@ -103,7 +103,7 @@ def test_a_binary_and_a_measured_outcome_are_drawn_together(tmp_path):
 
 def test_each_guess_is_shown_and_can_be_stated():
     table = table_of("cost", 500)
-    guessed = check_study(quick_estimator({"on": [1]}), plain_panel(table))
+    guessed = check_study(quick_estimator({"on": [1]}).brief, plain_panel(table))
     assert (
         "skewed on a log scale [outcome_shape], at least 0 [outcome_range], heaped at 0 [point_masses]"
         in guessed

@@ -13,6 +13,7 @@ from test_learning import linear_gaussian
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from orthogen.data.cohort import UNKNOWN, Cohort
+from orthogen.data.treatments import Treatment
 from orthogen.diagnostics.atlas import course_key, level_followers
 from orthogen.learning.catalogue import METHODS
 from orthogen.learning.courses_taken import stabilised_weights
@@ -30,7 +31,8 @@ from orthogen.nn.flow import FlowSettings
 from orthogen.plans.plan import Plan
 from orthogen.plans.ratios import Chances
 from orthogen.plans.repertoire import Repertoire
-from orthogen.plans.rules import Rule, Vocabulary
+from orthogen.plans.vocabulary import Vocabulary
+from orthogen.plans.written import resolve_step
 from orthogen.training.module import NetworkModule
 from orthogen.training.settings import TrainerSettings
 from orthogen.training.soap import Soap
@@ -169,7 +171,7 @@ def test_validation_weights_undo_the_confounding_of_later_treatments():
 
 
 COLUMNS = {"t": None, "A": ["0", "1"], "x": None, "age": None}
-VOCABULARY = Vocabulary("A", ["0", "1"], COLUMNS, {"t": 1.0, "age": 0.0})
+VOCABULARY = Vocabulary([Treatment("A", ["0", "1"])], COLUMNS, {"t": 1.0, "age": 0.0})
 TESTS = ["x > 0", "age > 0", "A == 1", "t < 2", "missing(x)", "missing(A)", "x + age > t"]
 conditions = st.recursive(
     st.sampled_from(TESTS),
@@ -183,7 +185,7 @@ conditions = st.recursive(
 @given(conditions, conditions, st.integers(0, 1000))
 def test_a_rule_is_replaced_by_a_level_only_if_no_future_could_change_it(first, second, seed):
     rng = np.random.default_rng(seed)
-    rule = Rule(f"1 if {first} else 0 if {second} else 1", VOCABULARY)
+    rule = resolve_step(f"1 if {first} else 0 if {second} else 1", VOCABULARY)
     cohort = Cohort.from_grids(**random_grids(40, 1))
     state = {"t": rng.integers(3, size=40) * 1.0, "A": rng.integers(2, size=40) * 1.0}
     state |= {"x": np.where(rng.random(40) < 0.2, np.nan, rng.normal(size=40)), "age": rng.normal(size=40)}

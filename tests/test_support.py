@@ -100,7 +100,7 @@ def test_a_few_errors_in_the_table_do_not_hide_a_barrier():
     table.loc[table["L"].nlargest(40).index[::20], "A"] = 0
     assert re.search(
         r"with L > 1\.1\d* takes step 1 of plan 'off'",
-        check_study(quick_estimator(ONE_STEP), plain_panel(table)),
+        check_study(quick_estimator(ONE_STEP).brief, plain_panel(table)),
     )
 
 

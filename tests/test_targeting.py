@@ -74,9 +74,13 @@ def spoil(monkeypatch, nuisance):
         halves = lambda regressor: Chances(*(0.5 * x for x in Chances.certain(regressor.cohort)))  # noqa: E731
         monkeypatch.setattr(survey, "regressed_chances", halves)
     if nuisance == "expectations":
-        monkeypatch.setattr(Expectations, "mean", lambda self, stages, rows, column: torch.ones(len(rows)))
         monkeypatch.setattr(
-            Expectations, "_shares", lambda self, fits, stages, rows: torch.full((len(rows), len(fits)), 0.4)
+            Expectations, "mean_after", lambda self, rest, options, column: torch.ones(len(options.row), 1)
+        )
+        monkeypatch.setattr(
+            Expectations,
+            "_shares",
+            lambda self, fits, options: torch.full((len(options.row), len(fits)), 0.4),
         )
 
 

@@ -80,7 +80,7 @@ def test_a_rule_on_text_that_was_never_written_is_refused():
 )
 def test_check_shows_whom_a_rule_with_missing_treats(rule):
     share = (LACTATE.query("t == 0")["lactate"] > 2).mean()
-    shown = check_study(quick_estimator({"rule": [rule]}), LACTATE_PANEL)
+    shown = check_study(quick_estimator({"rule": [rule]}).brief, LACTATE_PANEL)
     assert f"0 to {1 - share:.1%}, 1 to {share:.1%}, of the 1500" in shown
 
 

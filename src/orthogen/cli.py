@@ -15,6 +15,10 @@ from orthogen.errors import OrthoGenError
 from orthogen.system.stopping import stoppable
 
 
+def time_zero(text: str) -> float | str:
+    return text if text in ("first", "all") else float(text)
+
+
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser("orthogen", description="Outcome distributions under treatment plans.")
     commands = root.add_subparsers(dest="command", required=True)
@@ -22,7 +26,11 @@ def parser() -> argparse.ArgumentParser:
     example = commands.add_parser("example", help="write an example study into a folder")
     example.add_argument("folder", type=Path)
     kinds = example.add_mutually_exclusive_group()
-    for kind, text in (("icu", "the open ICU cohort"), ("deaths", "simulated patients who can die")):
+    for kind, text in (
+        ("icu", "the open ICU cohort"),
+        ("deaths", "simulated patients who can die"),
+        ("trial", "a simulated cohort in which to emulate a trial"),
+    ):
         kinds.add_argument(f"--{kind}", dest="kind", action="store_const", const=kind, help=text)
     example.add_argument("--patients", type=int, help="how many; by default 2000, or all ICU stays")
 
@@ -44,6 +52,7 @@ def parser() -> argparse.ArgumentParser:
         "--levels", nargs="+", action="append", default=[], help="any plan: its levels, with spaces between"
     )
     predict.add_argument("--horizon", type=int, help="the outcome after so many steps; by default after all")
+    predict.add_argument("--natural", help="the treatment that the patients would get now, left alone")
     predict.add_argument("--curve", action="store_true", help="add each event's risk after every step")
     predict.add_argument("--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95])
     predict.add_argument("--draws", type=int, default=2000)
@@ -65,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("--plot", type=Path, help="a picture of the comparison, as .png, .svg or .pdf")
 
     for command in (predict, compare):
+        command.add_argument("--at", type=float, help="the time of the plan's first treatment")
         command.add_argument("--decimal", choices=[".", ","])
         command.add_argument("--date-order", choices=["dmy", "mdy"])
         command.add_argument("--time-zone", help="of local times that are written without one")
@@ -89,6 +99,15 @@ def parser() -> argparse.ArgumentParser:
         choices=["everyone", "supported"],
         help="whom the answers are about; by default the study's",
     )
+    report.add_argument(
+        "--reference", help="the plan that the others are set against; by default the study's"
+    )
+    report.add_argument(
+        "--export", type=Path, help="a folder for the tables as CSV, and the figures as SVG and PNG"
+    )
+    report.add_argument(
+        "--at", type=time_zero, help='the time of the plan\'s first treatment, "first" or "all"'
+    )
     report.add_argument("--out", type=Path, help="by default report.html in the model's folder")
 
     for command in (compare, report):
@@ -104,7 +123,6 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--outcome", help="which outcome the thresholds are for; by default all")
 
     for command in (predict, compare, report):
-        command.add_argument("--at", type=float, help="the time of the plan's first treatment")
         command.add_argument("--force", action="store_true", help="give numbers that the data do not support")
         command.add_argument("--overwrite", action="store_true", help="replace a file that is already there")
 

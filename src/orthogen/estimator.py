@@ -13,7 +13,7 @@ import pandas as pd
 from orthogen.diagnostics.calibration import Calibration
 from orthogen.diagnostics.risk_calibration import RiskCalibration
 from orthogen.errors import InputError
-from orthogen.inference import choices, curves, workings
+from orthogen.inference import choices, curves, sensitivity, workings
 from orthogen.inference.analysis import Analysis
 from orthogen.inference.brief import EVERYONE, Brief, Thresholds, choose_among, some_horizon, whole_number
 from orthogen.inference.by_group import table_by
@@ -57,7 +57,8 @@ class Estimator:
     """Learns the distribution of an outcome under each plan, given a patient's history.
 
     Args:
-        plans: Each plan's steps, as treatment levels or rules such as "1 if dbp < 50 else 0".
+        plans: Each plan's steps, as treatment levels "natural" for usual care, or rules such as
+            "1 if dbp < 50 else 0". With several treatments, a step is a mapping. See docs/plans.md.
         learner: `orthogen`, `pi`, `ra`, `iptw`, `naive` or `gnet`; or a `Learner` or `Method` of your own.
         backbone: `nf` or `dm`; or your own `Backbone` class, or a partial of it.
         seed: Fixes the split, the training and the draws.
@@ -65,7 +66,10 @@ class Estimator:
         horizon: The most steps that `predict` can be asked about; by default the longest plan's.
         thresholds: Values whose population risks a saved model should keep; by outcome if a mapping.
         at: The decision time of population answers and reports, unless they name another. By default,
-            the first at which the plans can start.
+            the first at which the plans can start. "first" is each patient's first eligible time, and the
+            default with `eligible`; "all" is every one.
+        eligible: A condition in the language of rules, which a patient must meet when a plan starts.
+        reference: The plan that a report sets the others against; by default usual care, or else the last.
         among: Whom they are about, unless they say otherwise: `everyone`, or the `supported` patients.
         subgroups: Columns or conditions whose subgroups' answers a saved model should keep; see `average`.
         compare: Whether to fit the other learners too, for `compare_learners`. Without them `fit` is quick,
@@ -81,7 +85,7 @@ class Estimator:
 
     def __init__(
         self,
-        plans: Mapping[str, Sequence[Any]],
+        plans: Mapping[str, Any],
         learner: str | Method | type[Method] = "orthogen",
         backbone: str | BackboneFactory = "nf",
         seed: int = 0,
@@ -89,7 +93,9 @@ class Estimator:
         encoder: str | EncoderFactory | None = None,
         horizon: int | None = None,
         thresholds: Thresholds = (),
-        at: float | None = None,
+        at: At = None,
+        eligible: str | None = None,
+        reference: str | None = None,
         among: str = "everyone",
         subgroups: str | Sequence[str] = (),
         compare: bool = True,
@@ -108,7 +114,7 @@ class Estimator:
             require_fitting_module("continuation", settings.continuation.module, settings.method.shared)
         if horizon is not None and not settings.method.shared:
             raise InputError("horizon needs one network for every plan, and method.shared is off.")
-        brief = Brief.of(plans, seed, thresholds, at, among, horizon, subgroups)
+        brief = Brief.of(plans, seed, thresholds, at, among, horizon, subgroups, eligible, reference)
         self._request = Request(
             **vars(brief), method=method, backbone=deepcopy(backbone), settings=settings, compare=compare
         )
@@ -121,6 +127,11 @@ class Estimator:
     def plans(self) -> dict[str, list[str]]:
         """Each plan's steps, as text."""
         return deepcopy(self._request.plans)
+
+    @property
+    def brief(self) -> Brief:
+        """What it was asked for."""
+        return self._request
 
     @property
     def fitted(self) -> FittedModel:
@@ -148,10 +159,6 @@ class Estimator:
         design = self._request.check(panel)
         self._checked = panel, design
         return design
-
-    def decisions(self, design: Design) -> dict[str, int]:
-        """For each plan, the step of the `design` that population answers describe by default."""
-        return self._request.decisions(design)
 
     @torch_threads(1)
     def fit(self, panel: Panel) -> "Estimator":
@@ -218,6 +225,7 @@ class Estimator:
         at: float | None = None,
         *,
         horizon: int | None = None,
+        natural: Any = None,
         seed: int | None = None,
         force: bool = False,
         **reading: Any,
@@ -231,6 +239,8 @@ class Estimator:
             at: By default each patient's last row, or the one after it when every time-varying
                 column is in `after_treatment`.
             horizon: Asks for the outcome after so many of the plan's steps; by default after all.
+            natural: The treatment that these patients would get now, left alone, if the plan reads it. By
+                default the prediction averages over its chances.
             seed: Of the draws; by default the model's.
             force: Gives numbers also for patients for whom the data do not support the plan.
             reading: How this table differs from the training one; see `read`.
@@ -249,7 +259,7 @@ class Estimator:
         draws = whole_number("draws", draws, 1)
         query = self.read(data, at, **reading)
         seed = model.request.seed if seed is None else whole_number("seed", seed, 0)
-        return predict_patients(model, query, asked, draws, seed, force)
+        return predict_patients(model, query, asked, draws, seed, force, natural)
 
     @torch_threads(1)
     def compare_plans(
@@ -318,7 +328,7 @@ class Estimator:
 
         Args:
             plan: A fitted plan's name.
-            at: The decision time, or "all" to pool them. By default the Estimator's.
+            at: The decision time, "first" or "all"; by default the Estimator's.
             below: Asks for P(Y < below).
             above: Asks for P(Y > above).
             outcome: Which outcome or event, if there are several.
@@ -345,7 +355,7 @@ class Estimator:
             0.1
         """
         asked = self._asked(self._plans(plan), at, below, above, outcome, or_event)._replace(force=force)
-        return answer(self._population(panel, among), asked, horizon, by)
+        return answer(self._population(panel, among, at), asked, horizon, by)
 
     @torch_threads(1)
     def effect(
@@ -386,7 +396,7 @@ class Estimator:
         plans = [self._plan(plan), self._plan(reference)]
         asked = self._asked(plans, at, below, above, outcome, or_event)
         asked = asked._replace(force=force, scale=choose_scale(scale))
-        return answer(self._population(panel, among), asked, horizon, by)
+        return answer(self._population(panel, among, at), asked, horizon, by)
 
     @torch_threads(1)
     def curve(
@@ -420,7 +430,7 @@ class Estimator:
         """
         plans = self._plans(plan, reference)
         asked = self._asked(plans, at, below, above, outcome, or_event)._replace(force=force)
-        return curves.curve(self._population(panel, among), asked)
+        return curves.curve(self._population(panel, among, at), asked)
 
     @torch_threads(1)
     def restricted_mean(
@@ -448,7 +458,7 @@ class Estimator:
             "Mean time without died, of the 2 from hour 0, under 'on'"
         """
         asked = Asked(self._plans(plan, reference), self._at(at), force=force)
-        return curves.restricted_mean(self._population(panel, among), asked, some_horizon(horizon))
+        return curves.restricted_mean(self._population(panel, among, at), asked, some_horizon(horizon))
 
     @torch_threads(1)
     def cdf(
@@ -475,7 +485,7 @@ class Estimator:
             >>> curve.index.name, list(curve.columns)
             ('y below', ['estimate', 'lower', 'upper'])
         """
-        return self._population(panel, among).cdf(
+        return self._population(panel, among, at).cdf(
             Asked(self._plans(plan), self._at(at), None, outcome, force)
         )
 
@@ -507,7 +517,92 @@ class Estimator:
             1500
         """
         asked = self._asked([self._plan(plan), self._plan(reference)], at, below, above, outcome, or_event)
-        return choices.heterogeneity(self._population(panel, EVERYONE), self._fit.contrasts, asked)
+        return choices.heterogeneity(self._population(panel, EVERYONE, at), self._fit.contrasts, asked)
+
+    @torch_threads(1)
+    def sensitivity(
+        self,
+        plan: str,
+        reference: str | None = None,
+        at: At = None,
+        *,
+        strengths: float | Sequence[float] = sensitivity.SHOWN,
+        patients: Source | None = None,
+        below: float | None = None,
+        above: float | None = None,
+        outcome: str | None = None,
+        or_event: bool = False,
+        scale: str = "difference",
+        among: str | None = None,
+        force: bool = False,
+        panel: Panel | None = None,
+    ) -> pd.DataFrame:
+        """Bounds on an `average` or an `effect`, if something that was not recorded drives treatment too.
+
+        Args:
+            plan: A fitted plan's name.
+            reference: Another, to bound the effect against it.
+            at: As for `effect`, like all that follow `patients`.
+            strengths: From 1 to 10. At each step, those whom a plan moves off their own treatment may have
+                any outcome so many times as often, or as seldom, as like patients who had the plan's.
+            patients: New patients, as for `predict`, to bound each one's answer and not the population's.
+
+        Returns:
+            By strength: `lower` and `upper`, and the same with estimation error. For an effect, `attrs` has
+            the `tipping` strength at which they first allow no effect, and for a risk the `e_value`.
+            With `patients`, it is by patient too, and `tipping` is a column.
+
+        Example:
+            >>> bounds = model.sensitivity("on", "off")
+            >>> bool(np.isclose(bounds.loc[1, "lower"], model.effect("on", "off").estimate))
+            True
+            >>> bounds.attrs["tipping"] > 1.5
+            True
+        """
+        asked = self._asked(self._plans(plan, reference), at, below, above, outcome, or_event)
+        asked = asked._replace(
+            force=force, scale=choose_scale(scale) if reference is not None else asked.scale
+        )
+        wanted = sensitivity.choose_strengths(strengths)
+        if patients is None:
+            return sensitivity.of_population(
+                self._population(panel, among, at), self._fit.widenings, asked, wanted
+            )
+        query = self.read(patients, at)  # type: ignore[arg-type]
+        predict = partial(self.predict, query, force=force)
+        return sensitivity.of_patients(
+            self.fitted, self._population(None, EVERYONE), query, predict, asked, wanted
+        )
+
+    def usual_care(self, outcome: str | None = None) -> pd.DataFrame:
+        """The mean of patients' own predictions under usual care, beside what was observed.
+
+        It needs a plan whose steps are all "natural". A gap between the two shows a fault in the model.
+
+        Args:
+            outcome: Which outcome or event, if there are several.
+
+        Returns:
+            By horizon: `predicted`; and `observed`, weighted for losses, with its `lower` and `upper` limits.
+
+        Example:
+            >>> usual = og.Estimator({"usual": "natural for 2 steps"}, compare=False).fit(deaths)
+            >>> list(usual.usual_care("died").columns)
+            ['predicted', 'observed', 'lower', 'upper']
+        """
+        model = self.fitted
+        if model.usual_plan is None or model.appraisal is None:
+            raise InputError(
+                'This needs a plan of usual care. Add one, as in {"usual": "natural for 3 steps"}.'
+            )
+        name = model.encoding.answers[model.encoding.choose(outcome)].name
+        observed = self.curve(model.usual_plan, outcome=name, among=EVERYONE, force=True)
+        predicted = [
+            model.appraisal.usual_care[name].get(str(horizon), float("nan")) for horizon in observed.index
+        ]
+        table = observed[["estimate", "lower", "upper"]].rename(columns={"estimate": "observed"})
+        table.insert(0, "predicted", predicted)
+        return table
 
     @torch_threads(1)
     def weights(
@@ -526,7 +621,7 @@ class Estimator:
             >>> int((model.weights("on")["weight"] > 0).sum()) == model.average("on").followers
             True
         """
-        return workings.weights(self._population(panel, among), Asked(self._plans(plan), self._at(at)))
+        return workings.weights(self._population(panel, among, at), Asked(self._plans(plan), self._at(at)))
 
     @torch_threads(1)
     def influence(
@@ -557,7 +652,7 @@ class Estimator:
             True
         """
         asked = self._asked(self._plans(plan, reference), at, below, above, outcome, or_event)
-        return workings.influence(self._population(panel, among), asked)
+        return workings.influence(self._population(panel, among, at), asked)
 
     def overlap(self, plan: str) -> pd.DataFrame:
         """How much data stand behind each step of a plan, from all decision times.
@@ -672,8 +767,9 @@ class Estimator:
     ) -> Asked:
         return Asked(plans, self._at(at), choose_threshold(below, above), outcome, or_event=or_event)
 
-    def _population(self, panel: Panel | None, among: str | None) -> Population:
-        return self._fit.population(choose_among(self._request.among if among is None else among), panel)
+    def _population(self, panel: Panel | None, among: str | None, at: At = None) -> Population:
+        among = choose_among(self._request.among if among is None else among)
+        return self._fit.population(among, panel, self._at(at))
 
     @property
     def _fit(self) -> Analysis:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orthogen.app.clinics import Clinic
+from orthogen.app.hiv import hiv_table
 from orthogen.app.wards import Ward
 from orthogen.errors import InputError
 from orthogen.readers import physionet
@@ -50,6 +51,29 @@ plans:
   on: [1, 1, 1, 1]
   off: [0, 0, 0, 0]
 thresholds: [50]
+"""
+
+TRIAL_STUDY = """\
+# Simulated patients with HIV, seen every 100 days. Doctors start treatment as CD4 falls.
+file: patients.csv
+id: patient
+time: day
+treatment: treated
+event: died
+censored: lost
+outcome: cd4
+static: [sex, age]
+after_treatment: [died, lost]
+eligible: count(treated == 1) == 0  # never treated so far
+at: first
+plans:
+  soon: start 1 within 3 steps for 5 steps
+  under 350: start 1 when cd4 < 350 else 0 for 5 steps
+  usual: natural for 5 steps
+reference: usual
+thresholds: [350]
+subgroups: [sex]
+compare: false
 """
 
 ICU_STUDY = """\
@@ -102,6 +126,17 @@ def simulated_files(patients: int, deaths: bool) -> dict[str, str]:
     }
 
 
+def trial_files(patients: int) -> dict[str, str]:
+    table = hiv_table(patients + NEW_PATIENTS, np.random.default_rng(7))
+    new = table["patient"] >= patients
+    at_entry = table[new & (table["day"] == 0)].drop(columns=["died", "lost"]).assign(treated=None)
+    return {
+        "study.yaml": TRIAL_STUDY,
+        "patients.csv": table[~new].to_csv(index=False, lineterminator="\n"),
+        "new.csv": at_entry.to_csv(index=False, lineterminator="\n"),
+    }
+
+
 def icu_study() -> str:
     pooled = {name: f"from: [{name}, {cuff}], " for cuff, name in physionet.SYNONYMS.items()}
     measurements = [
@@ -130,13 +165,18 @@ def icu_files(patients: int | None) -> dict[str, str]:
 
 
 def write_example(folder: Path, kind: str | None = None, patients: int | None = None) -> list[str]:
-    """Writes a study file, its table, and the first hours of ten other patients. Returns their names."""
+    """Writes a study file, its table, and the first rows of ten other patients. Returns their names."""
     names = ["study.yaml", "records", "new"] if kind == "icu" else ["study.yaml", "patients.csv", "new.csv"]
     if taken := [name for name in names if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} exists. Choose another folder.")
     if patients is not None and not 1 <= patients <= 1_000_000:
         raise InputError(f"--patients must be between 1 and 1000000, not {patients}.")
-    files = icu_files(patients) if kind == "icu" else simulated_files(patients or 2000, kind == "deaths")
+    if kind == "icu":
+        files = icu_files(patients)
+    elif kind == "trial":
+        files = trial_files(patients or 2000)
+    else:
+        files = simulated_files(patients or 2000, kind == "deaths")
     for name, text in files.items():
         write_text(folder / name, text)
     return names

@@ -4,38 +4,44 @@ import numpy as np
 
 from orthogen.diagnostics.calibration import LEAST_EFFECTIVE_PATIENTS
 from orthogen.estimator import Estimator
-from orthogen.inference.brief import EVERYONE
 from orthogen.inference.estimate import Estimate
-from orthogen.inference.standing import Standing
+from orthogen.inference.questions import At
+from orthogen.tables.starts import POOLED
 
 SOUND_MEAN_RATIO = (0.8, 1.25)
 MOST_CLIPPED = 0.2
 MOST_IMBALANCE = 0.2
 
 
-def answerable(model: Estimator, plan: str, at: float | None = None) -> list[str]:
+def slot_of(model: Estimator, plan: str, at: At) -> int:
+    if at is None:
+        return model.study.plans[plan].decision
+    return POOLED if isinstance(at, str) else model.study.encoding.timing.step_of(at)
+
+
+def answerable(model: Estimator, plan: str, at: At = None) -> list[str]:
     """The events, and then the outcomes if the study records them at the plan's end."""
     encoding = model.study.encoding
     fitted = model.study.plans[plan]
-    end = fitted.tau + (fitted.decision if at is None else encoding.timing.step_of(at))
-    return encoding.roles.events + (encoding.roles.outcomes if encoding.records_outcomes(end) else [])
+    slot = slot_of(model, plan, at)
+    is_recorded = slot == POOLED or encoding.records_outcomes(slot + fitted.tau)
+    return encoding.roles.events + (encoding.roles.outcomes if is_recorded else [])
 
 
 def starters(model: Estimator, plan: str, answer: Estimate) -> list[tuple[str, int, int]]:
     """By previous treatment: the patients at the answer's decision, and those who follow from it."""
     encoding = model.study.encoding
     counts = model.study.plans[plan].support.counts
-    patients, followers = counts[:, encoding.timing.step_of(answer.decision_time)]
+    time = answer.decision_time
+    patients, followers = counts.sum(1) if time is None else counts[:, encoding.timing.step_of(time)]
     levels = [*encoding.levels, "none recorded"]
     return sorted((levels[k], int(patients[k]), int(followers[k])) for k in np.flatnonzero(patients))
 
 
 def overlap_findings(model: Estimator, plan: str, answer: Estimate) -> list[str]:
-    step = model.study.encoding.timing.step_of(answer.decision_time)
-    standing = Standing.of(model.study.evidence.tallies, [plan], step, EVERYONE)
-    found = standing.doubts(standing.cell)
+    found = [answer.reason] if answer.reason else []
     table = model.overlap(plan)
-    treatment = model.study.encoding.roles.treatment
+    treatment = model.study.encoding.roles.joint_treatment
     found += [
         f"None of the {patients} patients whose previous {treatment} was {level} follows plan '{plan}'."
         for level, patients, followers in starters(model, plan, answer)

@@ -12,11 +12,13 @@ from orthogen.app.study_yaml import read_yaml
 from orthogen.data.limits import MAX_TREATMENT_LEVELS
 from orthogen.errors import InputError, Problems
 from orthogen.inference.brief import Brief
-from orthogen.plans.rules import is_rule, level_of, noted_in_plan, written_plans
+from orthogen.plans.expressions import level_of
+from orthogen.plans.written import is_rule, noted_in_plan, written_plans
 from orthogen.readers.cells import Wanted, column, fold
 from orthogen.readers.files import file_and_sheet, read_table
 from orthogen.readers.levels import as_labels, dose_key
 from orthogen.tables.panel import Panel
+from orthogen.tables.starts import ALL, FIRST
 
 if TYPE_CHECKING:
     from orthogen.estimator import Estimator
@@ -50,8 +52,9 @@ PANEL_KEYS = (
     "blanks",
     "limits",
     "resample",
+    "doses",
 )
-BRIEF_KEYS = ("plans", "horizon", "seed", "thresholds", "at", "among", "subgroups")
+BRIEF_KEYS = ("plans", "horizon", "seed", "thresholds", "at", "among", "subgroups", "eligible", "reference")
 PARTS = ("learner", "backbone", "encoder")
 ESTIMATOR_KEYS = (*BRIEF_KEYS, *PARTS, "compare")
 NAME_LISTS = (
@@ -65,6 +68,8 @@ NAME_LISTS = (
     "absorbing",
     "subgroups",
     "blanks",
+    "treatment",
+    "doses",
 )
 TRUE_OR_FALSE = ("compare", "discharge")
 OPEN_ENDS = ("", "null", "~", "none")
@@ -90,6 +95,8 @@ def range_end(text: str) -> float | None:
 
 def typed(key: str, value: Any) -> Any:
     """A value of the type that its key needs."""
+    if key == "at" and isinstance(value, str) and value.lower() in (FIRST, ALL):
+        return value.lower()
     try:
         if key in ("seed", "horizon", "thresholds", "at", "follow_up"):
             return each(number, value)
@@ -184,7 +191,11 @@ class Study:
             }
         with problems.noted():
             panel = Panel(table, **{key: options[key] for key in PANEL_KEYS if key in options})
-        if problems.messages and "resample" not in options:
+        if (
+            problems.messages
+            and isinstance(options["treatment"], str)
+            and not {"resample", "doses"} & set(options)
+        ):
             note_unknown_levels(table, options, problems)
         problems.raise_any()
         return cls(panel, brief, fitting, files)

@@ -1,6 +1,6 @@
 """Patients as packed rows: the one form in which all data reach the models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from orthogen.data.histories import Histories, Shape, look_up
 from orthogen.data.layout import ABSENT, Layout
+from orthogen.data.treatments import Treatment
 
 UNKNOWN = -1
 
@@ -59,6 +60,9 @@ class Cohort:
         measured_steps: With events, the steps at which the study records the `labels` too, (steps,).
         clusters: For each patient, a code that those who are not independent share, (patients,).
         propensities: The chance of each level where the user knows it, and otherwise NaN, (rows, levels).
+        parts: The treatments whose combinations are the levels, if any is a dose.
+        doses: Those given at the step, in the user's units, or NaN, (rows, doses), float64.
+        carried: For columns of the `state` that have blanks, the rows that only repeat an earlier value.
     """
 
     layout: Layout
@@ -78,6 +82,9 @@ class Cohort:
     measured_steps: Tensor | None = None
     clusters: Tensor | None = None
     propensities: Tensor | None = None
+    parts: Sequence[Treatment] = ()
+    doses: Tensor | None = None
+    carried: Mapping[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def from_grids(
@@ -217,6 +224,11 @@ class Cohort:
         tokens = torch.cat([self.features(), self.ahead(given, -1).float()], -1)
         return Histories.of(self.layout, self.at_risk, tokens, self.past_outcomes.shape[1])
 
+    @cached_property
+    def given(self) -> Tensor:
+        """Each row's treatment as regressions take it. See `as_given`."""
+        return as_given(self.treatments, self.doses)
+
     def features(self) -> Tensor:
         """A new tensor of the past outcomes and then the covariates, (rows, D + C)."""
         return torch.cat([self.past_outcomes, self.covariates], -1)
@@ -234,9 +246,11 @@ class Cohort:
             labels=self.labels[rows],
             observed=self.observed[rows],
             state={name: column[rows] for name, column in self.state.items()},
+            carried={name: mask[rows] for name, mask in self.carried.items()},
             recorded=None if self.recorded is None else self.recorded[rows],
             clusters=None if self.clusters is None else self.clusters[patients],
             propensities=None if self.propensities is None else self.propensities[rows],
+            doses=None if self.doses is None else self.doses[rows],
         )
 
     def ahead(self, values: Tensor, steps: int) -> Tensor:
@@ -282,6 +296,11 @@ class Cohort:
     def origins(self, tau: int) -> Tensor:
         """The rows from which a window of `tau` steps may start. A patient's later rows play no part."""
         return self.at_risk & self.origin_steps(tau)[self.step]
+
+
+def as_given(levels: Tensor, doses: Tensor | None) -> Tensor:
+    """Levels, (rows,); or with doses, those after them, (rows, 1 + doses)."""
+    return levels if doses is None or not doses.shape[1] else torch.cat([levels[:, None], doses], 1)
 
 
 def status_of(at_risk: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
 from orthogen.data.cohort import UNKNOWN, Cohort, Status
 from orthogen.diagnostics.readings import describe_columns
@@ -61,8 +60,7 @@ class Audit:
         cohort = design.cohort
         plans = design.plans
         records = panel.records
-        starts = torch.stack([plan.origins(cohort) for plan in plans.values()]).any(0)
-        usable = cohort.patients_in(starts)
+        usable = cohort.patients_in(design.origins)
         stay = cohort.patients_in((cohort.at_risk | cohort.observed) & (cohort.step == cohort.steps - 1))
         timing = design.encoding.timing
         end = timing.first_row + timing.steps if timing.steps < panel.timing.steps else np.inf
@@ -133,7 +131,7 @@ def window_flow(plan: Plan, cohort: Cohort) -> dict[str, int]:
         alive = alive & ~cohort.ended_within(stage)
         for reason, stays in (
             ("kept until a blank treatment", cohort.treatments != UNKNOWN),
-            ("kept until another treatment", cohort.treatments == plan.assigned(cohort, stage)),
+            ("kept until another treatment", plan.takes(cohort, stage)),
             ("kept until dropout, a gap or a blank outcome", plan.complies(cohort, stage)),
         ):
             flow[reason] = flow.get(reason, 0) + int((alive & ~cohort.ahead(stays, stage)).sum())

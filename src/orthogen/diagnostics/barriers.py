@@ -17,8 +17,8 @@ from orthogen.data.cohort import Cohort
 from orthogen.data.layout import sample_of
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.edges import LEAST_EXPECTED, Takers, upper_edge
+from orthogen.plans.expressions import as_written
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import as_written
 from orthogen.tables.encoding import Encoding
 
 MOST_UNSUPPORTED = 0.02  # of a population, for an answer about all of it
@@ -104,7 +104,7 @@ def find_barriers(plan: Plan, cohort: Cohort, encoding: Encoding) -> list[Barrie
     searched, sample = _SEARCHED[cohort]
     found: list[Barrier] = []
     for stage in range(plan.tau):
-        key = (stage, plan.stages[max(stage - 1, 0) : stage + 1], plan.tau, plan.starts)
+        key = (stage, plan.stages[max(stage - 1, 0) : stage + 1], plan.tau, plan.starts, plan.eligible)
         if key not in searched:
             searched[key] = barriers_of_step(plan, stage, sample or cohort, encoding)
         found += searched[key]
@@ -124,7 +124,7 @@ def barriers_of_step(plan: Plan, stage: int, cohort: Cohort, encoding: Encoding)
     found: list[Barrier] = []
     sides = sides_of(encoding, cohort)
     takes = plan.complies(cohort, stage)
-    rows = comparable(cohort, plan.faces(cohort, stage), takes, cohort.state[encoding.roles.treatment])
+    rows = comparable(cohort, plan.faces(cohort, stage), takes, cohort.ahead(cohort.treatments + 1, -1))
     for _ in range(MOST_PER_STEP if rows.any() else 0):
         search = Search(
             columns={name: values[rows].numpy() for name, values in cohort.state.items()},
@@ -141,7 +141,6 @@ def barriers_of_step(plan: Plan, stage: int, cohort: Cohort, encoding: Encoding)
 
 def comparable(cohort: Cohort, rows: Tensor, takes: Tensor, previous: Tensor) -> Tensor:
     """Without the times and previous treatments at which nobody takes the step, whatever their columns."""
-    previous = previous.nan_to_num(-1)
     taken_then = (cohort.by_step(rows & takes) > 0)[cohort.step]
     return rows & taken_then & torch.isin(previous, previous[rows & takes].unique())
 

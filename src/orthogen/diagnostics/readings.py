@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
+from orthogen.data.treatments import Treatment
 from orthogen.readers.cells import among
-from orthogen.tables.encoding import RARE, Encoding
+from orthogen.tables.encoding import Encoding
 from orthogen.tables.features import Feature
 from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
 from orthogen.tables.roles import Stated
+from orthogen.tables.treatments import RARE
 
 SPIKES_SHOWN = 4
 ORDERS = {"dmy": "day first", "mdy": "month first"}
@@ -23,14 +25,12 @@ def guess(text: str, argument: str, stated: object) -> str:
 def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
     roles = panel.roles
     records = panel.records
-    levels = sorted(level for level in encoding.levels if level != RARE)
-    if RARE in encoding.levels:
-        levels.append(f"and levels that fewer than {MIN_DISCLOSED} patients have")
-    parts = {roles.time: describe_time(panel), roles.treatment: [f"treatment: {', '.join(levels)}"]}
+    parts = {roles.time: describe_time(panel)}
+    parts |= {treatment.name: [describe_treatment(treatment)] for treatment in encoding.treatments}
     parts |= {outcome.name: describe_outcome(outcome, panel) for outcome in encoding.outcomes}
     parts |= {name: describe_flag(name, panel) for name in reversed(roles.flags)}
     parts |= {feature.name: describe_covariate(feature, panel) for feature in encoding.covariates}
-    for name in (roles.treatment, *roles.measured):
+    for name in (*roles.treatments, *roles.measured):
         if name in records.decimal_commas:
             parts[name].append(guess("decimal commas", "decimal", False))
         if name in records.units:
@@ -51,6 +51,15 @@ def describe_columns(panel: Panel, encoding: Encoding) -> dict[str, str]:
         else:
             parts[roles.treatment].append(f"level {level} has the known chance {source:g}")
     return {name: ", ".join(words) for name, words in parts.items()}
+
+
+def describe_treatment(treatment: Treatment) -> str:
+    if treatment.edges is not None:
+        return f"treatment: a dose from about {treatment.edges[0]:g} to {treatment.edges[-1]:g}"
+    levels = sorted(level for level in treatment.levels if level != RARE)
+    if RARE in treatment.levels:
+        levels.append(f"and levels that fewer than {MIN_DISCLOSED} patients have")
+    return f"treatment: {', '.join(levels)}"
 
 
 def describe_time(panel: Panel) -> list[str]:

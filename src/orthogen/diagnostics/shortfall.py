@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.diagnostics import support as verdicts
 from orthogen.diagnostics.barriers import MOST_UNSUPPORTED, Barrier, behind
@@ -20,6 +21,8 @@ from orthogen.diagnostics.support import (
     previous_level,
 )
 from orthogen.learning.windows import Windows
+from orthogen.plans.ratios import Chances
+from orthogen.plans.rules import Rule
 from orthogen.regression.crossfit import Regression, Regressor
 from orthogen.tables.encoding import Encoding
 
@@ -27,6 +30,8 @@ TRAITS_NAMED = 2
 LEAST_TRAIT = 0.5  # SDs
 THIN_ERRORS = 1.0  # by which the answer would move, if that for a thin tail were off by a whole SD
 MOST_THIN = 0.1
+NEXT_TO_NEVER = 2e-4
+DOSE_MARGIN = 0.25  # SDs past the doses that are given
 
 
 def fit_support(windows: Windows, regressor: Regressor, barriers: list[Barrier]) -> Support:
@@ -52,19 +57,37 @@ def barred_weights(windows: Windows, barriers: list[Barrier]) -> Tensor:
     """
     plan = windows.plan
     cohort = windows.cohort
-    reached = pad(windows.uncapped_ratios, (1, 0))
+    reached = pad(windows.uncapped_ratios, (1, 0), value=1.0) * windows.origins[:, None]
     chance = windows.stage_chances()
     weights = torch.zeros(windows.origins.shape)
-    for stage in range(1, plan.tau):
-        takes = cohort.ahead(plan.complies(cohort, stage), stage)
-        barred = cohort.ahead(behind(barriers, stage, cohort) & ~cohort.ended, stage)
-        rest = cohort.ahead(plan.faces(cohort, stage), stage) & windows.origins & ~barred
-        rest &= (cohort.by_step(rest & takes) > 0)[cohort.step]
-        least = least_chance(chance[rest, stage].double().numpy(), takes[rest], cohort.patient[rest])
-        barred |= chance[:, stage] < least
+    for stage in range(plan.tau):
+        barred = cohort.ahead(behind(barriers, stage, cohort) & ~cohort.ended, stage) & (stage > 0)
+        if (step := plan.open_step(stage)) is not None:
+            barred |= cohort.ahead(stranded(step, cohort, windows.chances), stage)
+        elif stage > 0:
+            takes = cohort.ahead(plan.complies(cohort, stage), stage)
+            rest = cohort.ahead(plan.faces(cohort, stage), stage) & windows.origins & ~barred
+            rest &= (cohort.by_step(rest & takes) > 0)[cohort.step]
+            least = least_chance(chance[rest, stage].double().numpy(), takes[rest], cohort.patient[rest])
+            barred |= chance[:, stage] < least
         weights = torch.where(barred & (weights == 0), reached[:, stage], weights)
     # One or two patients with large ratios are no evidence.
     return weights * (cohort.by_step(weights > 0) >= MIN_DISCLOSED)[cohort.step]
+
+
+def stranded(step: Rule, cohort: Cohort, chances: Chances) -> Tensor:
+    """The rows that an open step moves to a treatment which hardly anyone like them has."""
+    level = step(cohort)
+    moved = cohort.at_risk & (level != UNKNOWN) & (level != cohort.treatments)
+    rows = moved & (chances.of_levels(level).treatment < NEXT_TO_NEVER)
+    if cohort.doses is not None:
+        doses = [part for part in cohort.parts if part.is_dose]
+        for dose, natural, planned in zip(doses, cohort.doses.T, step.planned(cohort).doses.T, strict=True):
+            assert dose.edges is not None
+            margin = DOSE_MARGIN * dose.scale
+            outside = (planned < dose.edges[0] - margin) | (planned > dose.edges[-1] + margin)
+            rows |= cohort.at_risk & outside & (planned != natural)
+    return rows
 
 
 def fit_barred_later(windows: Windows, regressor: Regressor, support: Support) -> Regression | None:
@@ -125,7 +148,7 @@ class Shortfall:
         kinds = {"all, as too few follow it at any time": self.verdict == verdicts.FEW_FOLLOWERS}
         previous = previous_level(cohort)
         for code, level in enumerate([*encoding.levels, "not recorded"]):
-            text = f"those whose previous {encoding.roles.treatment} is {level}"
+            text = f"those whose previous {encoding.roles.joint_treatment} is {level}"
             kinds[text] = (self.verdict == verdicts.NOBODY_THEN) & (previous == code)
         barred = self.verdict == verdicts.BARRED
         for barrier in support.barriers:
@@ -151,7 +174,7 @@ def later_barrier(barriers: list[Barrier]) -> str:
         if barrier.stage > 0:
             alike.setdefault(tuple(condition.column for condition in barrier.conditions), []).append(barrier)
     if not alike:
-        return "a later step that hardly anyone like them takes"
+        return "a step that hardly anyone like them takes"
     return " or ".join(
         f"step {' or '.join(dict.fromkeys(str(x.stage + 1) for x in found))} with {found[0].text}"
         for found in alike.values()

@@ -21,7 +21,7 @@ from orthogen.system.files import atomic, cache_folder, digest
 from orthogen.training.runtime import State
 
 Value = TypeVar("Value")
-UNSEEN = ("layout", "state", "recorded")
+UNSEEN = ("layout", "state", "carried", "recorded")
 
 
 @cache

@@ -107,7 +107,7 @@ def measure_averages(
 ) -> list[Averages]:
     """By group. A large study's cuts are taken a few at a time."""
     distinct, place = distinct_cuts(targetings[0], measure, cuts)
-    width = max(1, VALUES_AT_ONCE // sum(len(stage.rows) for x in targetings for stage in x.stages))
+    width = max(1, VALUES_AT_ONCE // sum(len(stage.places) for x in targetings for stage in x.stages))
     kept = BAND_VALUES // (len(targetings) * (1 + len(distinct)))
     found: list[list[Moments]] = [[] for _ in groups]
     for some in [(), *(tuple(distinct[k : k + width]) for k in range(0, len(distinct), width))]:

@@ -7,15 +7,16 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from torch import Tensor
 
 from orthogen.data.limits import MAX_PLAN_STEPS
 from orthogen.errors import InputError, Problems
-from orthogen.plans.rules import written_plans
+from orthogen.plans.written import written_plans
 from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.outcomes import choose_outcome, choose_threshold
 from orthogen.tables.panel import Panel, listed
-from orthogen.tables.starts import first_decision, require_followers, require_start
+from orthogen.tables.starts import ALL, FIRST, POOLED, first_decision, require_followers, require_start
 from orthogen.tables.subgroups import subgroups_of
 
 EVERYONE = "everyone"
@@ -54,28 +55,42 @@ class Brief:
     plans: dict[str, list[str]]
     seed: int
     thresholds: Thresholds = ()
-    at: float | None = None
+    at: float | str | None = None
     among: str = EVERYONE
     horizon: int | None = None
     subgroups: Sequence[str] = ()
+    eligible: str | None = None
+    reference: str | None = None
 
     @staticmethod
     def of(
         plans: Mapping[str, Sequence[Any]],
         seed: int = 0,
         thresholds: Thresholds = (),
-        at: float | None = None,
+        at: float | str | None = None,
         among: str = EVERYONE,
         horizon: int | None = None,
         subgroups: str | Sequence[str] = (),
+        eligible: str | None = None,
+        reference: str | None = None,
     ) -> "Brief":
         """From the arguments as a user gives them."""
         written = written_plans(plans)
+        if not isinstance(eligible, str | None):
+            raise InputError(
+                f'eligible must be one condition, such as "age > 65 and cd4 < 500", not {eligible!r}.'
+            )
+        if reference is not None and str(reference) not in written:
+            raise InputError(f"reference must be one of the plans {', '.join(written)}, not {reference!r}.")
+        if isinstance(at, str) and at not in (FIRST, ALL):
+            raise InputError(f'at must be a time, "{FIRST}" or "{ALL}", not {at!r}.')
         return Brief(
             plans=written,
             seed=whole_number("seed", seed, 0),
             thresholds=thresholds,
-            at=at,
+            at=FIRST if at is None and eligible is not None else at,
+            eligible=eligible,
+            reference=None if reference is None else str(reference),
             among=choose_among(among),
             horizon=None if horizon is None else choose_horizon(horizon, written),
             subgroups=listed(subgroups),
@@ -89,7 +104,7 @@ class Brief:
 
     def design(self, panel: Panel) -> Design:
         """Checks the request against the data."""
-        design = Design.of(panel, self.plans, self.seed, self.fits_models)
+        design = Design.of(panel, self.plans, self.seed, self.eligible, self.fits_models)
         problems = Problems()
         with problems.noted():
             self.named_thresholds(design.encoding)
@@ -144,12 +159,21 @@ class Brief:
             with problems.noted():
                 if self.at is None:
                     steps[plan.name] = first(plan.tau)
+                elif isinstance(self.at, str):
+                    steps[plan.name] = POOLED
                 else:
                     steps[plan.name] = step = design.encoding.timing.step_of(self.at)
                     starts = design.cohort.step[plan.origins(design.cohort)].unique().tolist()
                     require_start(design.encoding, plan.name, plan.tau, step, starts)
         problems.raise_any()
         return steps
+
+    def starts(self, design: Design, plan: str, decision: int) -> Tensor:
+        """A mask of the rows from which a plan's answers start by default."""
+        origins = design.plans[plan].origins(design.cohort)
+        if decision != POOLED:
+            return origins & design.cohort.at(decision)
+        return origins & design.first_origins if self.at == FIRST else origins
 
     def require_followers(self, design: Design) -> None:
         problems = Problems()

@@ -8,10 +8,10 @@ from scipy.special import chdtrc
 
 from orthogen.inference.estimate import RATIO, Estimate
 from orthogen.inference.evidence import Tallies
-from orthogen.inference.groups import POOLED
 from orthogen.inference.population import Population
 from orthogen.inference.questions import Asked
 from orthogen.readers.cells import fold
+from orthogen.tables.starts import FIRST, POOLED
 from orthogen.tables.subgroups import subgroups_of
 
 COLUMNS = ("estimate", "lower", "upper", "se", "patients", "followers", "effective", "reason")
@@ -55,7 +55,7 @@ def table_by(whole: Population, by: str, asked: Asked, horizon: int | None) -> p
     table = pd.DataFrame(rows, pd.Index(list(answers), name=by), COLUMNS)
     first = whole.estimate(asked, horizon)
     slot = whole.standing(asked.plans, asked.at).slot
-    are_independent = slot != POOLED and whole.model.encoding.roles.cluster is None
+    are_independent = (slot != POOLED or asked.at == FIRST) and whole.model.encoding.roles.cluster is None
     table.attrs = {
         "question": first.question,
         "decision_time": first.decision_time,

@@ -94,7 +94,7 @@ class Checker:
         fitted = [own]
         which = self.which
         if all(can_fit(nuisances, own.plan) for nuisances in self.folds):
-            fitted += [own.method.predictor(nuisances, own.plan) for nuisances in self.folds]
+            fitted += [replace(own, network=own.method.predictor(x, own.plan).network) for x in self.folds]
         else:
             windows = windows.select(which == 0)
             which = which[which == 0]

@@ -18,6 +18,7 @@ from orthogen.inference.population import Population
 from orthogen.inference.prediction import Prediction
 from orthogen.inference.questions import Asked, Statistic
 from orthogen.tables.query import Query
+from orthogen.tables.starts import FIRST
 
 CANNOT_TELL = "cannot tell"
 REFERENCE = "reference"
@@ -58,7 +59,8 @@ def heterogeneity(population: Population, contrasts: Sequence[Contrast], asked: 
     if asked.plans[0] == asked.plans[1]:
         raise InputError(f"Plan '{asked.plans[0]}' is its own reference. Name another.")
     stored = Stored(population, contrasts, statistic)
-    kept = stored.find(asked.plans) if slot == plan.decision else None
+    is_default = slot == plan.decision and (asked.at == FIRST) == (model.request.at == FIRST)
+    kept = stored.find(asked.plans) if is_default else None
     if kept is None:
         variation = stored.contraster(f"{NOT_KEPT}, from its default decision").variation(
             stored.pair(asked.plans), slot

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from orthogen.data.cohort import Cohort, sums
 from orthogen.diagnostics.support import SUPPORTED, chances
-from orthogen.inference.groups import POOLED
 from orthogen.inference.heterogeneity import Variation, variation
 from orthogen.inference.intervals import LEAST_CLUSTERS, LEAST_EFFECTIVE
 from orthogen.inference.measures import Statistics
@@ -24,6 +23,7 @@ from orthogen.plans.ratios import effective_size
 from orthogen.regression.crossfit import Regression, blocks
 from orthogen.regression.penalised import Posterior, Target, settle
 from orthogen.regression.search import PRESENT_GROUP, Found, merged
+from orthogen.tables.starts import POOLED
 
 MOST_ROWS = 100_000
 LEAST_TESTED = 15  # units; with fewer, no variation could reach significance
@@ -86,7 +86,7 @@ class Contraster:
         return Contrast(list(pair), self.place, self.cut, self.opinion(pair), self.variation(pair, decision))
 
     def variation(self, pair: tuple[int, int], slot: int) -> Variation | None:
-        differences = self._differences(pair, slot)
+        differences = self._differences(pair, slot, self.survey.members)
         if differences is None or len(self.survey.cohort.unit[differences.rows].unique()) < LEAST_TESTED:
             return None
         names = self.survey.design.encoding.token_names
@@ -149,11 +149,13 @@ class Contraster:
             found.append((values, chance.clamp(min=LEAST_CHANCE)))
         return found
 
-    def _differences(self, pair: tuple[int, int], slot: int) -> Differences | None:
+    def _differences(
+        self, pair: tuple[int, int], slot: int, members: Tensor | bool = True
+    ) -> Differences | None:
         cohort = self.survey.cohort
         (first, first_chance), (second, second_chance) = (self._by_plan[plan] for plan in pair)
         y = first - second
-        rows = np.flatnonzero((~y.isnan() & ((cohort.step == slot) | (slot == POOLED))).numpy())
+        rows = np.flatnonzero((~y.isnan() & ((cohort.step == slot) | (slot == POOLED)) & members).numpy())
         rows = rows[self.survey.regressor.some(rows, MOST_ROWS)]
         if (
             self._size(pair, rows, cohort.patient) < LEAST_EFFECTIVE

@@ -11,10 +11,12 @@ from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.inference.averages import critical_values
 from orthogen.inference.estimate import Estimate
-from orthogen.inference.groups import POOLED
 from orthogen.inference.intervals import Z, widened
 from orthogen.inference.population import Course, Population
 from orthogen.inference.questions import Asked, Statistic
+from orthogen.tables.starts import FIRST, POOLED
+
+NEGLIGIBLE = 1e-6  # where two plans begin alike, their difference's variance is rounding error
 
 
 def covariance_of(population: Population, asked: Asked, course: Course, horizons: list[int]) -> Array:
@@ -103,7 +105,8 @@ def restricted_mean(population: Population, asked: Asked, horizon: int | None) -
     covariance = covariance_of(population, asked, course, horizons)
     # A point's standard error has a floor, so only the correlations come from the covariance.
     sd = np.sqrt(covariance.diagonal().clip(min=0))
-    correlation = covariance / np.outer(sd, sd).clip(min=1e-300)
+    sd[sd <= NEGLIGIBLE * sd.max()] = np.inf
+    correlation = covariance / np.outer(sd, sd)
     np.fill_diagonal(correlation, 1.0)
     errors = weights * [point.se for point in points]
     se = math.sqrt(np.maximum(errors @ correlation @ errors, 0))
@@ -114,7 +117,8 @@ def restricted_mean(population: Population, asked: Asked, horizon: int | None) -
     last = points[-1]
     clock = model.encoding.roles.time
     under = " minus ".join(f"'{plan}'" for plan in asked.plans)
-    start = "any decision time" if last.decision_time is None else f"{clock} {last.decision_time}"
+    pooled = "the first eligible time" if asked.at == FIRST else "any decision time"
+    start = pooled if last.decision_time is None else f"{clock} {last.decision_time}"
     events = course.statistic.measure.outcome.name
     return replace(
         last,

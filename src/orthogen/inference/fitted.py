@@ -8,13 +8,16 @@ from orthogen.diagnostics.audit import caveat
 from orthogen.diagnostics.following import FollowNetwork
 from orthogen.diagnostics.support import Support
 from orthogen.errors import InputError
+from orthogen.inference.appraisal import Appraisal
 from orthogen.inference.contrasts import Contrast
 from orthogen.inference.evidence import Evidence
 from orthogen.inference.measures import Measure, measures_of
 from orthogen.inference.request import Request
 from orthogen.learning.method import Predictor
+from orthogen.learning.usual import Usual
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import is_list
+from orthogen.plans.rules import is_usual_care
+from orthogen.plans.written import is_list
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.starts import origins_of
 
@@ -124,11 +127,20 @@ class FittedModel(FittedStudy):
     Attributes:
         any_plan: None if each plan has networks of its own.
         contrasts: How each pair of plans differs from patient to patient.
+        usual: The chances of treatment under usual care. A model of format 1 has none.
+        appraisal: What a report needs besides, unless the model is of format 1.
     """
 
     plans: Mapping[str, FittedPlan]
     any_plan: AnyPlan | None
     contrasts: list[Contrast]
+    usual: Usual | None
+    appraisal: Appraisal | None
+
+    @property
+    def usual_plan(self) -> str | None:
+        """The first that is usual care throughout."""
+        return next((name for name, x in self.plans.items() if is_usual_care(x.predictor.plan)), None)
 
     @property
     def answers_any_plan(self) -> bool:
@@ -155,6 +167,8 @@ class FittedModel(FittedStudy):
         begun = [x for x in self.plans.values() if x.predictor.plan.stages[: plan.tau] == plan.stages]
         if len(plan.levels) < plan.tau and not begun:
             raise InputError("A plan with a rule must be named in plans= when the model is fitted.")
+        if plan.is_open:  # whoever has support for the whole has it for the first steps
+            return PatientPlan(predictor.under(plan), begun[0].support, begun[0].steps_needed)
         support = self.any_plan.support(self.encoding, plan)
         if begun and all(x.support.barred_later is None for x in begun):  # nor, then, in its first steps
             support = replace(support, barred_later=None)

@@ -8,6 +8,7 @@ from typing import Any
 from orthogen.diagnostics.atlas import fit_atlas
 from orthogen.diagnostics.audit import Audit
 from orthogen.diagnostics.short_histories import ShortHistories
+from orthogen.inference.appraising import appraise
 from orthogen.inference.checks import Checker, can_fit
 from orthogen.inference.contrasts import stored_contrasts
 from orthogen.inference.evidence import cuts_by_measure, gather_evidence
@@ -16,6 +17,8 @@ from orthogen.inference.request import Request
 from orthogen.inference.survey import Survey, study_windows
 from orthogen.learning.method import Method
 from orthogen.learning.nuisances import Nuisances
+from orthogen.learning.open_start import OpenPredictor
+from orthogen.learning.usual import Usual
 from orthogen.learning.weights import LEARNERS
 from orthogen.plans.plan import Plan
 from orthogen.tables.fingerprints import fingerprint
@@ -72,6 +75,9 @@ def fit_model(study: FittedStudy, panel: Panel, survey: Survey, runtime: Runtime
         name: [method.predictor(nuisances, plan) for method in methods_to_fit(request, nuisances, plan)]
         for name, plan in design.plans.items()
     }
+    usual = Usual.of(survey.regressor)
+    if any(plan.is_open for plan in design.plans.values()):
+        predictors = {name: [OpenPredictor.of(x, usual) for x in own] for name, own in predictors.items()}
     plans = {
         name: FittedPlan(
             stages=plan.stages,
@@ -93,5 +99,7 @@ def fit_model(study: FittedStudy, panel: Panel, survey: Survey, runtime: Runtime
     return FittedModel(
         **parts,
         any_plan=any_plan,
+        usual=usual,
+        appraisal=appraise(study, panel, survey, {name: own[0] for name, own in predictors.items()}),
         contrasts=stored_contrasts(survey, named, [plan.decision for plan in plans.values()]),
     )

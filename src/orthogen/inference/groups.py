@@ -18,8 +18,6 @@ from orthogen.data.scaling import Array
 from orthogen.inference.targeting import UNCOUNTED
 from orthogen.learning.windows import Windows
 
-POOLED = -1
-
 
 @dataclass(frozen=True)
 class Followers:
@@ -92,16 +90,19 @@ class Group:
     by_step: bool = True
 
     @classmethod
-    def of(cls, windows: Sequence[Windows], plans: list[int], members: Tensor) -> "Group":
+    def of(
+        cls, windows: Sequence[Windows], plans: list[int], members: Tensor, by_step: bool = True
+    ) -> "Group":
         """Plans of one length pool the same steps, so that they can be compared.
 
         A step with very few patients is left out, since the pool less the other steps would reveal them.
         """
         cohort = windows[0].cohort
-        enough = torch.stack([cohort.by_step(w.origins & members) >= MIN_DISCLOSED for w in windows], -1)
+        least = MIN_DISCLOSED if by_step else 1
+        enough = torch.stack([cohort.by_step(w.origins & members) >= least for w in windows], -1)
         taus = torch.tensor([w.plan.tau for w in windows])
         pooled = torch.stack([enough[:, taus == taus[p]].all(1) for p in plans], -1)
-        return cls(cohort, plans, members, pooled)
+        return cls(cohort, plans, members, pooled, by_step=by_step)
 
     @property
     def slot_count(self) -> int:

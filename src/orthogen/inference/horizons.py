@@ -10,9 +10,9 @@ from torch import Tensor
 
 from orthogen.diagnostics.barriers import MOST_UNSUPPORTED
 from orthogen.diagnostics.shortfall import Shortfall, fit_support
-from orthogen.inference.groups import POOLED, Group
+from orthogen.inference.groups import Group
 from orthogen.inference.survey import Cuts, Survey, Tally
-from orthogen.plans.plan import Plan
+from orthogen.tables.starts import POOLED
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class HorizonSurvey(Survey):
             starts = whole.everyone.pooled[:, owner].nonzero()[:, 0].tolist() if slot == POOLED else [slot]
             for horizon in range(1, plan.tau + 1):
                 if whole.cohort.origin_steps(horizon)[starts].all():
-                    first = windows.under(Plan(plan.name, plan.stages[:horizon], tuple(starts)))
+                    first = windows.under(replace(plan, stages=plan.stages[:horizon], starts=tuple(starts)))
                     targetings.append(replace(whole.targetings[owner], windows=first))
                     owners.append(owner)
         common: dict[str, Any] = {part.name: getattr(whole, part.name) for part in fields(Survey)}

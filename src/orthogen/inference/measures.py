@@ -101,8 +101,11 @@ class Statistics:
             return values[:, 0]
         first = targeting.stages[0]
         later = (1 - first.later_risks.sum(1)).clamp(min=LEAST_SURVIVAL)
-        expected = self._chain.onward[0][:, 0] / later
-        survival = (later * (1 - first.hazards.sum(1))).clamp(min=LEAST_SURVIVAL)
+        spared = 1 - first.hazards.sum(1)
+        both = torch.stack([self._chain.onward[0][:, 0], later], 1) * spared.clamp(min=1e-6)[:, None]
+        weighted, survival = first.options.total(both, len(counts)).T
+        expected = weighted / survival
+        survival = survival.clamp(min=LEAST_SURVIVAL)
         return expected + (values[:, 0] - expected * counts) / survival
 
     @cached_property

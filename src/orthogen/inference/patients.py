@@ -1,5 +1,6 @@
 """Runs a fitted model on new patients."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -11,16 +12,18 @@ from orthogen.inference.fitted import FittedModel
 from orthogen.inference.prediction import Prediction
 from orthogen.inference.risks import Risks
 from orthogen.inference.verdicts import judge_patients, require_predictable
+from orthogen.learning.open_start import told
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import is_list, resolve_plan, written_plans
+from orthogen.plans.written import is_course, is_list, resolve_plan, written_plans
 from orthogen.tables.query import Query
 
 
 def asked_plan(model: FittedModel, plan: Any, horizon: int | None) -> Plan:
     """The first `horizon` steps of a named plan or of a list. A list is named by its levels."""
-    if is_list(plan):
-        name = f"[{', '.join(map(str, islice(plan, MAX_PLAN_STEPS)))}]"
-        whole = resolve_plan(name, written_plans({name: plan})[name], model.encoding.vocabulary)
+    if is_list(plan) or (is_course(plan) and str(plan) not in model.plans):
+        name = f"[{', '.join(map(str, islice(plan, MAX_PLAN_STEPS)))}]" if is_list(plan) else str(plan)
+        eligible: Any = next(iter(model.plans.values())).predictor.plan.eligible
+        whole = resolve_plan(name, written_plans({name: plan})[name], model.encoding.vocabulary, eligible)
     else:
         whole = model.plans[model.named(plan)].predictor.plan
     if horizon is not None and horizon > whole.tau:
@@ -32,10 +35,12 @@ def asked_plan(model: FittedModel, plan: Any, horizon: int | None) -> Plan:
 
 
 def predict_patients(
-    model: FittedModel, query: Query, plan: Plan, draws: int, seed: int, force: bool
+    model: FittedModel, query: Query, plan: Plan, draws: int, seed: int, force: bool, natural: Any = None
 ) -> Prediction:
     encoding = model.encoding
     fitted = model.for_patients(plan)
+    if natural is not None:
+        fitted = replace(fitted, predictor=told(fitted.predictor, natural, encoding.treatments))
     patients = len(query.step)
     if patients * draws * max(len(encoding.outcomes), 1) > MAX_DRAWN_VALUES:
         raise InputError(

@@ -12,14 +12,14 @@ from orthogen.errors import InputError
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.evidence import Tallies
 from orthogen.inference.fitted import FittedStudy
-from orthogen.inference.groups import POOLED, Group
+from orthogen.inference.groups import Group
 from orthogen.inference.horizons import Horizons, HorizonSurvey
 from orthogen.inference.questions import Asked, At, Statistic
 from orthogen.inference.reading import Found, Reported, of_same_plans, read
 from orthogen.inference.standing import Cell, Standing
 from orthogen.inference.survey import Survey
-from orthogen.plans.rules import same_steps
-from orthogen.tables.starts import listed_times, require_start
+from orthogen.plans.written import same_steps
+from orthogen.tables.starts import ALL, FIRST, POOLED, listed_times, require_start
 
 NEEDS_PANEL = "Pass the training data as panel=, or the study file as --study."
 NOT_STORED = f"A saved model does not keep this answer, which could reveal a few patients. {NEEDS_PANEL}"
@@ -196,7 +196,7 @@ class Population:
             raise InputError(
                 f"Plans '{plans[0]}' and '{plans[1]}' differ in length, so they end at different times."
             )
-        if isinstance(at, str) and at == "all":
+        if isinstance(at, str) and at in (ALL, FIRST):
             return Standing.of(self.tallies, plans, POOLED, self.among)
         encoding = self.model.encoding
         step = fitted[0].decision if at is None else encoding.timing.step_of(at)

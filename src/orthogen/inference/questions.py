@@ -7,10 +7,10 @@ from typing import NamedTuple
 from orthogen.errors import InputError
 from orthogen.inference.estimate import DIFFERENCE, JOINS
 from orthogen.inference.fitted import FittedStudy
-from orthogen.inference.groups import POOLED
 from orthogen.inference.intervals import Z
 from orthogen.inference.measures import Measure
 from orthogen.tables.encoding import Encoding
+from orthogen.tables.starts import FIRST, POOLED
 
 At = float | str | None
 Threshold = tuple[float, bool] | None
@@ -115,6 +115,9 @@ class Statistic:
         among = " among those still at risk" if roles.events and self.measure.is_plain else ""
         start, end = self.times(encoding, slot, horizon)
         steps = f"{horizon} step{'s' * (horizon > 1)}"
+        if start is None and asked.at == FIRST:
+            when = f"{'within' if self.measure.column is None else 'after'} {steps}"
+            return f"{self.subject} {when}{among} under {under}, from each patient's first eligible time"
         if start is None:
             return f"{self.subject}{among} under {under}, over all decision times"
         if roles.discharge and not roles.events:

@@ -32,6 +32,12 @@ class Request(Brief):
         for plan in [] if self.settings.method.shared else design.plans.values():
             with problems.noted():
                 require_stopping_takers(plan, design)
+        is_open = [name for name, plan in design.plans.items() if plan.is_open]
+        if is_open and not (isinstance(self.method, Learner) and self.settings.method.shared):
+            problems.messages.append(
+                f"Plan '{is_open[0]}' is random or reads natural, which needs a learner with shared "
+                "networks. Use the default learner and settings."
+            )
         only_followers = isinstance(self.method, Learner) and not self.method.uses_continuation
         for name, plan in design.plans.items() if only_followers else ():
             follows = cohort.by_patient(plan.completed(cohort)) > 0

@@ -16,18 +16,21 @@ from orthogen.diagnostics.barriers import find_barriers
 from orthogen.diagnostics.shortfall import Shortfall, fit_support
 from orthogen.diagnostics.support import Support
 from orthogen.inference.averages import Averages, population_averages
-from orthogen.inference.groups import POOLED, Followers, Group
+from orthogen.inference.groups import Followers, Group
 from orthogen.inference.measures import Measure, measures_of
 from orthogen.inference.request import Request
 from orthogen.inference.targeting import Targeting
+from orthogen.learning.dose_ratios import dose_factors
 from orthogen.learning.expectations import Expectations
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.regressed_chances import regressed_chances
 from orthogen.learning.windows import Windows
 from orthogen.plans.plan import Plan
 from orthogen.plans.ratios import Chances
+from orthogen.plans.rules import rules_of
 from orthogen.regression.crossfit import Regressor
 from orthogen.tables.design import TRAIN, Design
+from orthogen.tables.starts import FIRST, POOLED
 from orthogen.training.runtime import Runtime
 from orthogen.training.seeds import derive_seed
 
@@ -61,6 +64,7 @@ class Survey:
     Attributes:
         members: A mask of the rows that it is about, if they are a subgroup.
         guarded: Other sets of rows, which its averages must not give away together with other saved ones.
+        from_first: Whether the members are patients' first origins, which have one slot.
     """
 
     design: Design
@@ -70,6 +74,7 @@ class Survey:
     shortfalls: list[Shortfall]
     members: Tensor
     guarded: Sequence[Tensor]
+    from_first: bool
 
     @classmethod
     def of(cls, design: Design, request: Request, supports: Mapping[str, Support] | None = None) -> "Survey":
@@ -79,6 +84,11 @@ class Survey:
         chances = regressed_chances(regressor)
         expectations = Expectations(regressor, chances, [y.reach for y in encoding.outcomes])
         any_plan = study_windows(design, Nuisances(request.problem(design, Runtime())), chances)
+        if design.cohort.doses is not None:
+            steps = {
+                rule for plan in design.plans.values() for _, rule in rules_of(plan) if rule.changes_doses
+            }
+            any_plan.memo["factors"] = {step: dose_factors(step, regressor, chances) for step in steps}
         windows = [any_plan.under(plan) for plan in design.plans.values()]
         supports = supports or {
             w.plan.name: fit_support(w, regressor, find_barriers(w.plan, design.cohort, encoding))
@@ -92,7 +102,13 @@ class Survey:
             shortfalls=[Shortfall.of(w, supports[w.plan.name]) for w in windows],
             members=torch.ones_like(design.cohort.at_risk),
             guarded=(),
-        )
+            from_first=False,
+        ).starting(request.at)
+
+    def starting(self, at: object) -> "Survey":
+        """Of all patients: from each one's first eligible time if `at` says so, and otherwise from any."""
+        members = self.design.first_origins if at == FIRST else torch.ones_like(self.members)
+        return replace(self, members=members, from_first=at == FIRST)
 
     @property
     def cohort(self) -> Cohort:
@@ -112,7 +128,7 @@ class Survey:
 
     @cached_property
     def everyone(self) -> Group:
-        return Group.of(self.windows, list(range(len(self.targetings))), self.members)
+        return Group.of(self.windows, list(range(len(self.targetings))), self.members, not self.from_first)
 
     @cached_property
     def excluded(self) -> list[Tensor]:
@@ -136,11 +152,13 @@ class Survey:
         return [self.supported(plans) for plans in choices if any(self.excluded[p].any() for p in plans)]
 
     def within(self, members: Tensor, guarded: Sequence[Tensor] = ()) -> "Survey":
-        return replace(self, members=members, guarded=guarded)
+        return replace(self, members=members & self.members, guarded=guarded)
 
     def supported(self, plans: Sequence[int]) -> Group:
         members = self.members & ~torch.stack([self.excluded[p] for p in plans]).any(0)
-        return replace(Group.of(self.windows, list(plans), members), bands=len(plans) == 1)
+        return replace(
+            Group.of(self.windows, list(plans), members, not self.from_first), bands=len(plans) == 1
+        )
 
     def unsupported(self, plan: int) -> dict[str, Array]:
         """For each kind of patient that lacks support for a plan, in words, how many do in each slot."""
@@ -190,7 +208,14 @@ class Survey:
         )
         for column, plan in enumerate(group.plans):
             for rows in self._singled_out(group, plan, follows):
-                few[:, column] |= revealing(self.cohort, rows, group.pooled[:, column])[-group.slot_count :]
+                if self.from_first:
+                    few[:, column] |= (
+                        0 < self.cohort.patients_in(rows & self.design.first_origins) < MIN_DISCLOSED
+                    )
+                else:
+                    few[:, column] |= revealing(self.cohort, rows, group.pooled[:, column])[
+                        -group.slot_count :
+                    ]
         return few
 
     def _singled_out(self, group: Group, plan: int, follows: list[Tensor]) -> Iterator[Tensor]:
@@ -199,7 +224,10 @@ class Survey:
         yield follows[plan] & group.members
         for earlier in range(plan):
             if self.windows[earlier].plan.tau == self.windows[plan].plan.tau:
-                yield (follows[plan] ^ follows[earlier]) & group.members
+                differs = follows[plan] ^ follows[earlier]
+                if self.windows[plan].plan.is_open or self.windows[earlier].plan.is_open:
+                    differs |= ~self.windows[plan].final_ratios.isclose(self.windows[earlier].final_ratios)
+                yield differs & group.members
         if not group.members.all():
             yield origins & ~group.members
             yield origins & self.members & ~group.members

@@ -16,7 +16,9 @@ from torch.nn.functional import pad
 from orthogen.data.cohort import Cohort, sums
 from orthogen.data.marks import is_measured_after
 from orthogen.learning.expectations import Expectations, Stages
+from orthogen.learning.options import Options
 from orthogen.learning.windows import SMALLEST_CHANCE, Windows
+from orthogen.plans.ratios import taking
 
 UNCOUNTED = -1
 NEWTON_STEPS = 20
@@ -28,10 +30,14 @@ MOST_STRETCH = 2.0
 class Stage(NamedTuple):
     """The origins that come to one stage of a plan, having followed it so far.
 
+    Each has an entry for each treatment that the stage may give them. Under an open step, a taker has one
+    more for their own, which has no share and alone has their ratio.
+
     Attributes:
-        places: Among all origins.
-        rows: At which it falls.
-        rest: The plan from there on.
+        places: Of each entry's origin, among all.
+        rest: The plan after it.
+        ratios: Through it, capped.
+        moved: Whether the entry's treatment is not the patient's own.
         hazards: Within it, (places, events).
         later_risks: For one who survives it.
         survives: Whether the next row has no event.
@@ -41,8 +47,10 @@ class Stage(NamedTuple):
     """
 
     places: Tensor
-    rows: np.ndarray
+    options: Options
     rest: Stages
+    ratios: Tensor
+    moved: Tensor
     hazards: Tensor
     later_risks: Tensor
     survives: Tensor
@@ -105,7 +113,7 @@ class Targeting:
         expectations = self.expectations
         return self._of_survivors(
             expectations.outcomes[self._last_rows, column, None].clamp(-reach, reach),
-            lambda stage: expectations.mean(stage.rest, stage.rows, column)[:, None],
+            lambda stage: expectations.mean_after(stage.rest, stage.options, column),
             expectations.is_binary(column),
         )
 
@@ -114,7 +122,7 @@ class Targeting:
         y = expectations.outcomes[self._last_rows, column, None]
         return self._of_survivors(
             y < torch.tensor(cuts, dtype=torch.float64),
-            lambda stage: expectations.below(stage.rest, stage.rows, column, cuts),
+            lambda stage: expectations.below_after(stage.rest, stage.options, column, cuts),
             bounded=True,
         )
 
@@ -147,7 +155,7 @@ class Targeting:
             survives = stage.survives[mine]
             following = value[places]
             predicted, error, left = shift(
-                chain.onward[number][mine], following, ratios[places, number] * survives
+                chain.onward[number][mine], following, stage.ratios[mine] * survives
             )
             if self.cohort.events:
                 following = torch.where(survives[:, None], predicted, following)
@@ -157,9 +165,10 @@ class Targeting:
                 predicted, of_status, status_left = shift(predicted, following, stage.until_status[mine])
                 error += of_status
                 left += status_left
-            errors[places] += scale * error * stage.stretch[mine, None]
+            errors.index_add_(0, places, scale * error * stage.stretch[mine, None])
             remainder += scales[:, number, None] * left
-            value[places] = predicted
+            value[places] = 0.0
+            value.index_add_(0, places, stage.options.share[mine, None] * predicted)
         return (value + errors + ((remainder - sums(errors, slot, slots)) / count)[slot]) * counted[:, None]
 
     @cached_property
@@ -185,20 +194,33 @@ class Targeting:
         rows = cohort.reached(self.origins, number)
         places = ((so_far > 0) & ~cohort.ended[rows]).nonzero()[:, 0]
         rows = rows[places.numpy()]
-        rest = plan.stages[number:]
-        chances = self.windows.chances.of_levels(plan.assigned(cohort, number))
-        chance = chances.treatment.clamp(min=SMALLEST_CHANCE) * chances.known.clamp(min=SMALLEST_CHANCE)
+        rest = plan.stages[number + 1 :]
         takes = plan.takes(cohort, number) & cohort.ahead(cohort.known, 1)
+        options = self.expectations.options(plan.stages[number:], rows)
+        is_own = torch.ones(len(options.row), dtype=torch.bool)
+        if plan.open_step(number) is not None:
+            takers = plan.takes(cohort, number)[rows].nonzero()[:, 0]
+            own = Options(
+                takers, rows[takers.numpy()], torch.zeros(len(takers)), cohort.given[rows[takers.numpy()]]
+            )
+            options = options.joined(own)
+            is_own = options.share == 0
+        places = places[options.place]
+        rows = options.row
+        chances = taking(plan, number, cohort, self.windows.chances, SMALLEST_CHANCE, self.windows.factors)
+        chance = chances.treatment * chances.known.clamp(min=SMALLEST_CHANCE)
         caps = self._caps[places, number]
-        until_status = so_far[places] * (takes / chance)[rows]
+        until_status = so_far[places] * (takes / chance)[rows] * is_own
         heaviest = until_status.maximum(self._uncapped[places, number])
         return Stage(
             places=places,
-            stretch=(heaviest / caps).clamp(1, MOST_STRETCH),
-            rows=rows,
+            options=options,
             rest=rest,
-            hazards=self.expectations.hazards(rest, rows),
-            later_risks=self.expectations.later_risks(rest, rows),
+            ratios=self.ratios[places, number] * is_own,
+            moved=(options.given != cohort.given[rows]).view(len(rows), cohort.given[0].numel()).any(1),
+            stretch=(heaviest / caps).clamp(1, MOST_STRETCH),
+            hazards=self.expectations.hazards(options),
+            later_risks=self.expectations.later_risks(rest, options),
             survives=~cohort.ahead(cohort.has_event, 1)[rows],
             until_status=until_status.minimum(caps).double(),
         )

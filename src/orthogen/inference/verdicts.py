@@ -3,14 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from orthogen.data.cohort import UNKNOWN
 from orthogen.diagnostics.shortfall import later_barrier
 from orthogen.diagnostics.support import BARRED, BARRED_LATER, FEW_FOLLOWERS, NOBODY_THEN, UNLIKELY
 from orthogen.inference.blanks import hangs_on_blanks
 from orthogen.inference.fitted import PatientPlan
+from orthogen.plans.expressions import Condition
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import rules_of
-from orthogen.tables.encoding import RARE, Encoding
+from orthogen.plans.vocabulary import UNDECIDED
+from orthogen.tables.encoding import Encoding
 from orthogen.tables.query import Query
 from orthogen.tables.starts import origins_of, require_start
 
@@ -52,6 +53,12 @@ def judge_patients(query: Query, encoding: Encoding, fitted: PatientPlan) -> pd.
     unread = unread_by_rules(query, encoding, fitted.predictor.plan)
     for text, patients in (unread | incomplete(query, encoding, fitted.steps_needed)).items():
         reason[patients] = text
+    if isinstance(eligible := fitted.predictor.plan.eligible, Condition):
+        truth = query.at_decision(eligible.truth(query.cohort))
+        reason[truth == 0] = f"the patient is not eligible: {eligible.text}"
+        reason[truth == UNDECIDED] = (
+            f"the patient is not known to be eligible, for a blank in: {eligible.text}"
+        )
     reason[query.step >= timing.steps] = "the decision comes later than any time in the study"
     reason[~query.present] = "the patient is not observed at the decision time"
     reason[query.ended] = f"the patient's rows have already ended, with {' or '.join(encoding.roles.events)}"
@@ -70,7 +77,10 @@ def unread_by_rules(query: Query, encoding: Encoding, plan: Plan) -> dict[str, n
     known_from = encoding.completeness.known_from
     found: dict[str, np.ndarray] = {}
     for stage, rule in rules_of(plan):
-        undecided = query.at_decision(rule(query.cohort)) == UNKNOWN
+        undecided = query.at_decision(rule.undecided(query.cohort))
+        if rule.reads_past:
+            short = query.holes.count > encoding.completeness.most_holes
+            found["the plan's rule reads the patient's past, and rows are missing; give all of them"] = short
         if stage == 0:
             found["the plan's rule divides zero by zero for this patient"] = undecided
         for name in rule.reads:
@@ -85,7 +95,7 @@ def incomplete(query: Query, encoding: Encoding, steps_needed: int | None) -> di
     """Patients whose history is unknown in a way that no training history was."""
     completeness = encoding.completeness
     holes = query.holes
-    treatment = encoding.roles.treatment
+    treatment = encoding.roles.joint_treatment
     short = holes.count > completeness.most_holes
     wanted = "all of them"
     if steps_needed is not None:
@@ -95,7 +105,7 @@ def incomplete(query: Query, encoding: Encoding, steps_needed: int | None) -> di
     if not completeness.unknown_previous:
         text = "the previous treatment is unknown, which it never was in training; add the earlier rows"
         found[text] = holes.previous
-    if RARE in encoding.levels:
-        rare = query.cohort.layout.count(query.cohort.treatments.numpy() == encoding.levels.index(RARE)) > 0
+    if len(encoding.rare_levels):
+        rare = query.cohort.layout.count(np.isin(query.cohort.treatments.numpy(), encoding.rare_levels)) > 0
         found[f"the history has a level of {treatment} that is rare or unknown to the model"] = rare
     return found

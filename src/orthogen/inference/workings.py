@@ -5,13 +5,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from orthogen.inference.groups import POOLED
 from orthogen.inference.measures import Statistics
 from orthogen.inference.population import Population, group_of
 from orthogen.inference.questions import Asked, Statistic
 from orthogen.inference.standing import Standing
 from orthogen.inference.survey import Survey
 from orthogen.inference.targeting import UNCOUNTED
+from orthogen.tables.starts import POOLED
 
 NO_ROWS = "holds no patient's row"
 

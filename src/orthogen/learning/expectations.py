@@ -15,8 +15,10 @@ from torch import Tensor
 
 from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.marks import is_measured_after
+from orthogen.learning.options import Options
 from orthogen.plans.plan import Plan, Policy
 from orthogen.plans.ratios import Chances, onward_chance
+from orthogen.plans.rules import Rule
 from orthogen.regression.crossfit import CrossFit, Regressor
 from orthogen.regression.thresholds import ThresholdFit
 
@@ -73,32 +75,58 @@ class Expectations:
 
         return self._once(("binary", column), check)
 
-    def hazards(self, stages: Stages, rows: np.ndarray) -> Tensor:
-        """The chance of each event within the first stage, (rows, events)."""
-        return self._shares(self._hazard_fits, stages, rows)
+    def options(self, stages: Stages, rows: np.ndarray) -> Options:
+        """Of the first stage."""
+        return Options.of(stages[0], self.cohort, rows, self.chances.treatment)
 
-    def later_risks(self, stages: Stages, rows: np.ndarray) -> Tensor:
-        """That of each within the other stages, for one who survives the first."""
-        rest = stages[1:]
+    def hazards(self, options: Options) -> Tensor:
+        """The chance of each event within a step, (options, events)."""
+        return self._shares(self._hazard_fits, options)
+
+    def later_risks(self, rest: Stages, options: Options) -> Tensor:
+        """That of each within the stages after it, for one who survives it."""
         if not rest or not self.cohort.events:
-            return torch.zeros(len(rows), self.cohort.events)
-        return self._shares(self._once(("risks", rest), lambda: self._fit_risks(rest)), stages, rows)
+            return torch.zeros(len(options.row), self.cohort.events)
+        return self._shares(self._once(("risks", rest), lambda: self._fit_risks(rest)), options)
 
-    def risks(self, stages: Stages, rows: np.ndarray) -> Tensor:
-        hazards = self.hazards(stages, rows)
-        return hazards + (1 - hazards.sum(1, keepdim=True)) * self.later_risks(stages, rows)
+    def mean_after(self, rest: Stages, options: Options, column: int) -> Tensor:
+        """Of one outcome after the step and those stages, among those without an event, (options, 1)."""
+        return self.regressor.predict(self._mean_fit(rest, column), options.row, options.given)[:, None]
 
-    def mean(self, stages: Stages, rows: np.ndarray, column: int) -> Tensor:
-        """Of one outcome after the stages, among those without an event, (rows,)."""
-        return self.regressor.predict(self._mean_fit(stages[1:], column), rows, self._levels(stages, rows))
-
-    def below(self, stages: Stages, rows: np.ndarray, column: int, cuts: tuple[float, ...]) -> Tensor:
-        """The chance that it then lies below each cut, (rows, cuts). No cut's depends on the others."""
-        rest = stages[1:]
+    def below_after(self, rest: Stages, options: Options, column: int, cuts: tuple[float, ...]) -> Tensor:
+        """The chance that it then lies below each cut, (options, cuts). No cut's depends on the others."""
         fit = self._once(("below", rest, column, cuts), lambda: self._fit_below(rest, column, cuts))
         low, high = self._once(("range", column), lambda: self._range(column))
-        chances = fit(self.regressor, rows, self._levels(stages, rows))
+        chances = fit(self.regressor, options.row, options.given)
         return chances.masked_fill_(fit.cuts <= low, 0.0).masked_fill_(fit.cuts > high, 1.0)
+
+    def risks(self, stages: Stages, rows: np.ndarray) -> Tensor:
+        """By the stages' end, (rows, events)."""
+        options = self.options(stages, rows)
+        return options.total(self._risks_after(stages[1:], options), len(rows))
+
+    def mean(self, stages: Stages, rows: np.ndarray, column: int) -> Tensor:
+        """Likewise, among those without an event, (rows,)."""
+        options = self._of_survivors(stages, rows)
+        return options.total(self.mean_after(stages[1:], options, column), len(rows))[:, 0]
+
+    def below(self, stages: Stages, rows: np.ndarray, column: int, cuts: tuple[float, ...]) -> Tensor:
+        options = self._of_survivors(stages, rows)
+        return options.total(self.below_after(stages[1:], options, column, cuts), len(rows))
+
+    def _risks_after(self, rest: Stages, options: Options) -> Tensor:
+        hazards = self.hazards(options)
+        return hazards + (1 - hazards.sum(1, keepdim=True)) * self.later_risks(rest, options)
+
+    def _of_survivors(self, stages: Stages, rows: np.ndarray) -> Options:
+        """The first stage's options, with their shares among those who have no event."""
+        options = self.options(stages, rows)
+        if not self.cohort.events or len(options.row) == len(rows):
+            return options
+        survival = (1 - self._risks_after(stages[1:], options).sum(1, keepdim=True)).clamp(min=LEAST_WEIGHT)
+        return options._replace(
+            share=options.share * (survival / options.total(survival, len(rows))[options.place])[:, 0]
+        )
 
     def _once(self, key: object, find: Callable[[], Value]) -> Value:
         if key not in self._memo:
@@ -113,16 +141,15 @@ class Expectations:
         y = self.outcomes[is_measured, column]
         return (float(y.min()), float(y.max())) if len(y) else (0.0, 0.0)
 
-    def _assigned(self, stages: Stages) -> Tensor:
-        return self._once(("assigned", stages[0]), lambda: Plan("", stages).assigned(self.cohort, 0))
+    def _decided(self, step: int | Policy) -> Tensor:
+        if isinstance(step, Rule):
+            return self._once(("decided", step), lambda: ~step.undecided(self.cohort))
+        return Plan("", (step,)).assigned(self.cohort, 0) != UNKNOWN
 
-    def _levels(self, stages: Stages, rows: np.ndarray) -> Tensor:
-        return self._assigned(stages)[rows]
-
-    def _shares(self, fits: list[CrossFit], stages: Stages, rows: np.ndarray) -> Tensor:
-        shares = torch.zeros(len(rows), len(fits))
+    def _shares(self, fits: list[CrossFit], options: Options) -> Tensor:
+        shares = torch.zeros(len(options.row), len(fits))
         for kind, fit in enumerate(fits):
-            shares[:, kind] = self.regressor.predict(fit, rows, self._levels(stages, rows))
+            shares[:, kind] = self.regressor.predict(fit, options.row, options.given)
         return shares / shares.sum(1, keepdim=True).clamp(min=1)
 
     @cached_property
@@ -143,7 +170,7 @@ class Expectations:
         cohort = self.cohort
         usable = cohort.observed
         if rest:
-            usable = cohort.accounted & (cohort.ended | (self._assigned(rest) != UNKNOWN))
+            usable = cohort.accounted & (cohort.ended | self._decided(rest[0]))
         kept = self._treated & cohort.origins(len(rest) + 1) & cohort.ahead(usable & ~cohort.has_event, 1)
         rows = np.flatnonzero(kept.numpy())
         following = cohort.layout.ahead(1)[rows]

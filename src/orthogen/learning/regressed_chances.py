@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from scipy.optimize import isotonic_regression
 from torch import Tensor
+from torch.nn.functional import pad
 
+from orthogen.data.cohort import Cohort
 from orthogen.learning.propensity import Decisions
 from orthogen.plans.ratios import Chances
 from orthogen.regression.crossfit import Regressor
@@ -30,7 +32,9 @@ def regressed_chances(regressor: Regressor) -> Chances:
     for table, seen, asked in zip(tables[1:], decisions.seen.T, decisions.asked.T > 0, strict=False):
         if asked.any():
             fit = regressor.fit(rows[asked.numpy()], seen[asked], logistic=True, treated=True)
-            for level in range(cohort.levels):
+            if cohort.doses is not None:  # every step then starts from the row's own treatment
+                table[rows] = regressor.predict(fit, rows, cohort.given[rows])[:, None]
+            for level in range(cohort.levels if cohort.doses is None else 0):
                 table[rows, level] = regressor.predict(fit, rows, torch.full((len(rows),), level))
             own = table[rows[asked.numpy()], decisions.given[asked]]
             table[rows] = tempered(table[rows], own, seen[asked])
@@ -38,23 +42,39 @@ def regressed_chances(regressor: Regressor) -> Chances:
 
 
 def level_chances(regressor: Regressor, rows: np.ndarray, given: Tensor) -> Tensor:
-    """Each level against the rest, among the rows whose treatment is recorded, (rows, levels)."""
+    """Among the rows whose treatment is recorded, (rows, levels)."""
     levels = regressor.cohort.levels
     is_recorded = given < levels
     if not is_recorded.any():
         return torch.full((len(rows), levels), 1 / levels)
 
-    def chance(level: int) -> Tensor:
-        took = given[is_recorded] == level
+    def chance(took: Tensor) -> Tensor:
         fit = regressor.fit(rows[is_recorded.numpy()], took, logistic=True)
         predicted = regressor.predict(fit, rows)
         return tempered(predicted, predicted[is_recorded], took)
 
-    if levels == 2:
-        second = chance(1)
-        return torch.stack([1 - second, second], 1)
-    chances = torch.stack([chance(level) for level in range(levels)], 1)
-    return chances / chances.sum(1, keepdim=True)
+    cohort = regressor.cohort
+    return by_level([chance(took) for took in splits(given[is_recorded], cohort)], cohort)
+
+
+def is_ordered(cohort: Cohort) -> bool:
+    return cohort.levels == 2 or len(cohort.parts) == 1
+
+
+def splits(given: Tensor, cohort: Cohort) -> list[Tensor]:
+    """What to regress: each level against the rest, or for a lone dose, each band and those above it."""
+    if is_ordered(cohort):
+        return [given >= level for level in range(1, cohort.levels)]
+    return [given == level for level in range(cohort.levels)]
+
+
+def by_level(chances: list[Tensor], cohort: Cohort) -> Tensor:
+    """From those of the `splits`, (rows, levels)."""
+    table = torch.stack(chances, 1)
+    if is_ordered(cohort):
+        above = table.sort(1, descending=True).values
+        return pad(above, (1, 0), value=1.0) - pad(above, (0, 1))
+    return table / table.sum(1, keepdim=True)
 
 
 def tempered(chances: Tensor, predicted: Tensor, happened: Tensor) -> Tensor:

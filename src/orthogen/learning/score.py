@@ -29,12 +29,14 @@ class Terms(NamedTuple):
         column: The stage whose law gives its outcomes, or the last for the observed outcome.
         weight: Its weight.
         survival_share: See `Sought`.
+        level: That its law is asked about in place of the stage's own, or UNKNOWN.
     """
 
     row: Tensor
     column: Tensor
     weight: Tensor
     survival_share: Tensor | None = None
+    level: Tensor | None = None
 
     @classmethod
     def of(cls, weights: Tensor) -> "Terms":

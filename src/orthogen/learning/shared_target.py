@@ -13,6 +13,7 @@ from orthogen.data.histories import Courses
 from orthogen.data.layout import ranges
 from orthogen.data.marks import Marked
 from orthogen.learning.courses_taken import levels_taken, usual_chance
+from orthogen.learning.detours import Weighted
 from orthogen.learning.drawing import normal_noise, views_at
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.score import Score, ScoreBatch, score_floors
@@ -25,6 +26,7 @@ from orthogen.nn.laws import Law
 from orthogen.nn.linear import Examples
 from orthogen.nn.shared import SharedLaw
 from orthogen.plans.plan import Plan
+from orthogen.plans.rules import Reach
 
 TERMS_AT_ONCE = 200_000
 TERMS_ROUNDED_TO = 64  # so that batches have few distinct shapes
@@ -49,12 +51,24 @@ class Risk(NamedTuple):
 
 
 class DrawnStep(NamedTuple):
-    """A stage whose level was drawn for each window, here by the row at which it falls."""
+    """A stage whose level was drawn for each window, here by the row at which it falls.
+
+    Attributes:
+        drawn_reach: If an open step is among those that it was drawn from.
+    """
 
     levels: Tensor
+    drawn_reach: Reach | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.drawn_reach is not None
 
     def __call__(self, cohort: Cohort) -> Tensor:
         return self.levels
+
+    def reach(self, cohort: Cohort) -> Reach | None:
+        return self.drawn_reach
 
 
 class DrawnTerms(NamedTuple):
@@ -64,12 +78,14 @@ class DrawnTerms(NamedTuple):
         question: Its row's place among the objective's, times the horizons asked of each, plus its own.
         stage: The one whose law gives its outcomes, or the horizon for the observed outcome.
         survival_share: See `Sought`.
+        level: See `Terms`.
     """
 
     question: np.ndarray
     stage: np.ndarray
     weight: Tensor
     survival_share: Tensor
+    level: np.ndarray
 
 
 class DrawnScore(Score):
@@ -183,6 +199,9 @@ class DrawnScore(Score):
         """For every row of the cohort, (rows, horizon)."""
         cohort = self.cohort
         steps = self.repertoire.drawn(cohort.rows, self.method.named_share)
+        opens = np.isin(steps[:, 0], list(self.repertoire.open_steps))
+        if opens.any():  # a prediction mixes that step's levels, so it needs them all
+            steps[opens, 0] = torch.randint(cohort.levels, (int(opens.sum()),)).numpy()
         if not self.risk.followers_only:
             return steps
         has_rule = (steps >= cohort.levels).any(1, keepdims=True)
@@ -195,8 +214,20 @@ class DrawnScore(Score):
         stages = []
         for stage, by_origin in enumerate(torch.from_numpy(self.steps).T):
             step = self.cohort.ahead(by_origin, -stage)
-            stages.append(DrawnStep(torch.from_numpy(self.chart.now).gather(1, step[:, None])[:, 0].long()))
+            levels = torch.from_numpy(self.chart.now).gather(1, step[:, None])[:, 0].long()
+            stages.append(DrawnStep(levels, self._reach(step, levels) if stage else None))
         return tuple(stages)
+
+    def _reach(self, step: Tensor, levels: Tensor) -> Reach | None:
+        cohort = self.cohort
+        if not self.repertoire.open_steps:
+            return None
+        possible = levels == cohort.treatments
+        leads = possible[:, None].float().repeat(1, cohort.levels)
+        for choice, rule in self.repertoire.open_steps.items():
+            leads[step == choice] = rule.reach(cohort).leads[step == choice]
+            possible[step == choice] = rule.reach(cohort).possible[step == choice]
+        return Reach(leads, possible)
 
     def _usualness(self, horizon: int) -> Tensor:
         """Of the levels that each row really had after its first. It is 1 for a drawn plan with rules."""
@@ -214,25 +245,29 @@ class DrawnScore(Score):
             questions = np.flatnonzero((self.horizons == horizon) & counts.numpy())
             windows = self.windows.under(Plan("drawn", stages[:horizon]))
             origins = self.rows[questions // self.horizons.shape[1]]
-            weights = self.risk.weigh(windows)[origins].float()
-            shares = self.risk.survival_shares(windows)
-            shares = torch.zeros_like(weights) if shares is None else shares[origins]
+            weighted = Weighted.of(self.risk.weigh(windows).float(), self.risk.survival_shares(windows))
+            if self.risk.doubly_robust:
+                weighted = weighted.with_detours(windows.plan, self.cohort, windows.ratios)
+            weights = weighted.weight[origins]
             if self.risk.followers_only and self.cohort.shape.ends:
                 weights = weights * self._usualness(horizon)[origins, None]
             if self.risk.followers_only:  # the plans multiply with each step, and so would their sum
                 weights = weights * len(questions) / weights.sum().clamp(min=1e-12)
-            place, stage = weights.nonzero(as_tuple=True)
-            parts.append(
-                (torch.from_numpy(questions)[place], stage, weights[place, stage], shares[place, stage])
-            )
-        question, stage, weight, share = map(torch.cat, zip(*parts, strict=True))
+            place, column = weights.nonzero(as_tuple=True)
+            cell = origins[place.numpy()], column
+            question = torch.from_numpy(questions)[place]
+            of_terms = weights[place, column], weighted.survival_share[cell], weighted.level[cell]
+            parts.append((question, weighted.stage[column], *of_terms))
+        question, stage, weight, share, level = map(torch.cat, zip(*parts, strict=True))
         order = question.argsort(stable=True)
-        return DrawnTerms(question[order].numpy(), stage[order].numpy(), weight[order], share[order])
+        return DrawnTerms(
+            question[order].numpy(), stage[order].numpy(), weight[order], share[order], level[order].numpy()
+        )
 
     def _outcomes(self) -> Tensor:
         """As `Windows.outcomes`, with one pass of each fold's network for all stages and horizons."""
         cohort = self.cohort
-        question, stage, _, share = self.terms
+        question, stage, _, share, level = self.terms
         origin = self.rows[question // self.horizons.shape[1]]
         horizon = self.horizons.ravel()[question]
         generator = torch.default_generator
@@ -249,7 +284,9 @@ class DrawnScore(Score):
                     mine = of_fold[first : first + TERMS_AT_ONCE]
                     ahead = (stage[mine, None] + np.arange(last + 1)).clip(max=last)
                     remaining = horizon[mine, None] - stage[mine, None]
-                    courses = self.chart.courses(row[mine], self.steps[origin[mine, None], ahead], remaining)
+                    steps = self.steps[origin[mine, None], ahead]
+                    steps[:, 0] = np.where(level[mine] == UNKNOWN, steps[:, 0], level[mine])
+                    courses = self.chart.courses(row[mine], steps, remaining)
                     yield mine, law, views_at(law, self.histories, row[mine], courses)
 
         return term_outcomes(cohort, Sought(origin, stage, horizon, share), noise, sources, generator)

@@ -10,15 +10,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orthogen.data.cohort import Cohort
+from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.marks import ends_described
+from orthogen.learning.detours import Weighted
 from orthogen.learning.drawing import contexts, even_noise, normal_noise, views_at, views_from
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.score import Terms
 from orthogen.learning.terms import Sought, term_outcomes
 from orthogen.nn.laws import Law
 from orthogen.plans.plan import Plan
-from orthogen.plans.ratios import Chances, cumulative_ratios, ratio_caps, stage_chances, survival_shares
+from orthogen.plans.ratios import (
+    Chances,
+    Factors,
+    cumulative_ratios,
+    ratio_caps,
+    stage_chances,
+    survival_shares,
+)
 
 Noise = Literal["independent", "paired", "even"]
 SMALLEST_CHANCE = 1e-3  # keeps a ratio finite; the training floor and cap would bias an interval
@@ -70,6 +78,11 @@ class Windows:
             self.memo["chances"] = self.nuisances.chances(self.cohort, self.fold_of)
         return self.memo["chances"]
 
+    @property
+    def factors(self) -> Factors:
+        """For the steps that change a dose, where a classifier has given them."""
+        return self.memo.get("factors", {})
+
     @cached_property
     def ratios(self) -> Tensor:
         """R_0 .. R_{tau-1} as training uses them, with the recipe's floor and cap, (rows, tau)."""
@@ -112,7 +125,7 @@ class Windows:
 
     def stage_chances(self, floor: float = 0.0) -> Tensor:
         """The chance of taking each stage and staying observed, (rows, tau)."""
-        return stage_chances(self.plan, self.cohort, self.chances, floor)
+        return stage_chances(self.plan, self.cohort, self.chances, floor, self.factors)
 
     def under(self, plan: Plan) -> "Windows":
         return replace(self, plan=plan)
@@ -139,8 +152,15 @@ class Windows:
 
     def doubly_robust_terms(self) -> Terms:
         """Summing weight * mean f(y) over an origin's terms estimates E f(Y) under the plan."""
-        weights = orthogonal_weights(self.uncapped_ratios.double())
-        return self.terms(weights, self.survival_shares(SMALLEST_CHANCE))
+        ratios = self.uncapped_ratios.double()
+        shares = self.survival_shares(SMALLEST_CHANCE)
+        weighted = Weighted.of(orthogonal_weights(ratios), shares).with_detours(
+            self.plan, self.cohort, ratios
+        )
+        terms = self.terms(weighted.weight, None if shares is None else weighted.survival_share)
+        return terms._replace(
+            column=weighted.stage[terms.column], level=weighted.level[terms.row, terms.column]
+        )
 
     def outcomes(
         self, terms: Terms, draws: int, generator: torch.Generator, noise: Noise = "paired"
@@ -159,6 +179,7 @@ class Windows:
         """
         origin = terms.row.numpy()
         stage = terms.column.numpy()
+        level = np.full(len(stage), UNKNOWN) if terms.level is None else terms.level.numpy()
         outcomes = self.cohort.outcomes
 
         def base() -> Tensor:
@@ -172,14 +193,17 @@ class Windows:
             fold_of_term = self.fold_of.numpy()[self.cohort.layout.patient[origin]]
             for number in range(self.plan.tau):
                 for fold, laws in enumerate(self.nuisances.continuation(self.plan)):
-                    mine = np.flatnonzero(drawn & (stage == number) & (fold_of_term == fold))
-                    if len(mine):
-                        yield mine, laws[number], self._views(laws[number], fold, row[mine], number)
+                    of_law = drawn & (stage == number) & (fold_of_term == fold)
+                    for first in np.unique(level[of_law]).tolist():
+                        mine = np.flatnonzero(of_law & (level == first))
+                        rest = self.plan.rest(number)
+                        rest = rest if first == UNKNOWN else rest.beginning_with(first)
+                        yield mine, laws[number], self._views(laws[number], fold, row[mine], rest)
 
         sought = Sought(origin, stage, np.full(len(origin), self.plan.tau), terms.survival_share)
         return term_outcomes(self.cohort, sought, base, sources, generator)
 
-    def _views(self, law: Law, fold: int, rows: np.ndarray, stage: int) -> Tensor:
+    def _views(self, law: Law, fold: int, rows: np.ndarray, rest: Plan) -> Tensor:
         """A shared law's encoder is run once, for all stages and plans."""
         cohort = self.cohort
         if not self.nuisances.problem.settings.method.shared:
@@ -187,4 +211,4 @@ class Windows:
         if fold not in self.memo:
             unseen = cohort.at_risk & (self.fold_of[cohort.patient] == fold)
             self.memo[fold] = contexts(law, cohort.histories, np.flatnonzero(unseen.numpy()))
-        return views_from(law, self.memo[fold], cohort, rows, self.plan.rest(stage))
+        return views_from(law, self.memo[fold], cohort, rows, rest)

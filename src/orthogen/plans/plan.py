@@ -1,8 +1,9 @@
 """Treatment plans, and who follows them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from orthogen.errors import InputError
 
 
 class Policy(Protocol):
-    """A stage's treatment that depends on the history."""
+    """A stage's treatment that depends on the history. One that `is_open` also has a `Rule`'s `reach`."""
 
     def __call__(self, cohort: Cohort) -> Tensor:
         """The level assigned at each row, from that row's history alone, or UNKNOWN if it is undecided."""
@@ -27,11 +28,13 @@ class Plan:
         name: Its name in messages and logs.
         stages: For each stage, a treatment level or a policy.
         starts: The steps of the study at which it can start; None for all that lead to an outcome.
+        eligible: Gives a mask of the rows from which it may; None for all.
     """
 
     name: str
     stages: tuple[int | Policy, ...]
     starts: tuple[int, ...] | None = None
+    eligible: Callable[[Cohort], Tensor] | None = None
 
     @property
     def tau(self) -> int:
@@ -44,7 +47,18 @@ class Plan:
 
     def first(self, stages: int) -> "Plan":
         """Its first stages, which can start wherever an outcome follows them."""
-        return self if stages == self.tau else Plan(self.name, self.stages[:stages])
+        return self if stages == self.tau else replace(self, stages=self.stages[:stages], starts=None)
+
+    def beginning_with(self, level: int) -> "Plan":
+        return replace(self, stages=(level, *self.stages[1:]))
+
+    def open_step(self, stage: int) -> Any:
+        """The stage's policy if the history leaves its choice open, and otherwise None."""
+        return self.stages[stage] if getattr(self.stages[stage], "is_open", False) else None
+
+    @property
+    def is_open(self) -> bool:
+        return any(self.open_step(stage) is not None for stage in range(self.tau))
 
     def rest(self, stage: int) -> "Plan":
         """From this stage on."""
@@ -59,7 +73,8 @@ class Plan:
 
     def due(self, cohort: Cohort, stage: int) -> Tensor:
         """The rows at risk at whose step `stage` can fall."""
-        return cohort.at_risk & shifted(self.origin_steps(cohort), -stage)[cohort.step]
+        due = cohort.at_risk & shifted(self.origin_steps(cohort), -stage)[cohort.step]
+        return due if self.eligible is None else due & cohort.ahead(self.eligible(cohort), -stage)
 
     def origins(self, cohort: Cohort) -> Tensor:
         """The rows from which it can start."""
@@ -71,9 +86,12 @@ class Plan:
         return torch.full_like(cohort.treatments, choice) if isinstance(choice, int) else choice(cohort)
 
     def takes(self, cohort: Cohort, stage: int) -> Tensor:
-        """The rows that have the treatment of `stage`."""
-        given = (cohort.treatments == self.assigned(cohort, stage)) & (cohort.treatments != UNKNOWN)
-        return cohort.at_risk & given
+        """The rows that have the treatment of `stage`, or one that it could give."""
+        step = self.open_step(stage)
+        fits = (
+            cohort.treatments == self.assigned(cohort, stage) if step is None else step.reach(cohort).possible
+        )
+        return cohort.at_risk & fits & (cohort.treatments != UNKNOWN)
 
     def complies(self, cohort: Cohort, stage: int) -> Tensor:
         """The rows that have the treatment of `stage`, and after which the patient is seen."""

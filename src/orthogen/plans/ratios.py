@@ -1,15 +1,21 @@
 """The chance of following a plan, and the ratios that undo it."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from orthogen.data.cohort import Cohort
-from orthogen.plans.plan import Plan
+from orthogen.plans.plan import Plan, Policy
 
 CAP_PER_ROOT = 0.5
 LEAST_CAP = 3.0
+LEAST_FACTOR = 1e-6
+Factors = Mapping[Policy, Tensor]
+"""For some open steps, the ratio's factor for each row's treatment."""
+NONE: Factors = MappingProxyType({})
 
 
 class Chances(NamedTuple):
@@ -58,13 +64,41 @@ def onward_chance(cohort: Cohort, chances: Chances, last: bool) -> Tensor:
     return label if last else torch.where(cohort.ahead(cohort.ended, 1), label, chances.next_row)
 
 
-def stage_chances(plan: Plan, cohort: Cohort, chances: Chances, floor: float) -> Tensor:
+def taking(
+    plan: Plan, stage: int, cohort: Cohort, chances: Chances, floor: float, exact: Factors = NONE
+) -> Chances:
+    """Those of each row, if the stage fell there. One over `treatment` is the ratio's factor for it.
+
+    An open step has the factor q(A) / pi(A), where q sums pi over the natural levels that it sends to A.
+    A dose's bands make that rough, so it may have an `exact` one.
+    """
+    step = plan.open_step(stage)
+    if step is None:
+        mine = chances.of_levels(plan.assigned(cohort, stage))
+        return mine._replace(treatment=mine.treatment.clamp(min=floor))
+    mine = chances.of_levels(cohort.treatments)
+    factor = exact.get(step) if exact else None
+    if factor is None:
+        leads = step.reach(cohort).leads
+        own = torch.arange(cohort.levels) == cohort.treatments[:, None]
+        from_others = (leads * chances.treatment * ~own).sum(1)
+        factor = (leads * own).sum(1) + from_others / mine.treatment.clamp(min=max(floor, LEAST_FACTOR))
+    recorded = chances.treatment.sum(1).clamp(floor, 1)
+    recorded = recorded.masked_fill(
+        recorded > 1 - LEAST_FACTOR, 1.0
+    )  # so that usual care has ratios of just 1
+    return mine._replace(treatment=recorded / factor.clamp(min=LEAST_FACTOR))
+
+
+def stage_chances(
+    plan: Plan, cohort: Cohort, chances: Chances, floor: float, exact: Factors = NONE
+) -> Tensor:
     """The chance of taking each stage of each row's window and staying observed, (rows, tau)."""
     columns = []
     for stage in range(plan.tau):
-        mine = chances.of_levels(plan.assigned(cohort, stage))
+        mine = taking(plan, stage, cohort, chances, floor, exact)
         seen = mine.known * onward_chance(cohort, mine, last=stage == plan.tau - 1)
-        chance = cohort.ahead(mine.treatment.clamp(min=floor) * seen.clamp(min=floor), stage)
+        chance = cohort.ahead(mine.treatment * seen.clamp(min=floor), stage)
         columns.append(chance.masked_fill(cohort.ended_within(stage), 1.0) if cohort.shape.ends else chance)
     return torch.stack(columns, -1)
 
@@ -79,11 +113,11 @@ def survival_shares(plan: Plan, cohort: Cohort, chances: Chances, floor: float) 
     survives = cohort.ahead(cohort.known & ~cohort.has_event, 1)
     columns = []
     for stage in range(plan.tau):
-        mine = chances.of_levels(plan.assigned(cohort, stage))
-        before = 1 / (mine.treatment.clamp(min=floor) * mine.known.clamp(min=floor))
+        mine = taking(plan, stage, cohort, chances, floor)
+        before = 1 / (mine.treatment * mine.known.clamp(min=floor))
         onward = onward_chance(cohort, mine, last=stage == plan.tau - 1).clamp(min=floor)
         after = before * plan.complies(cohort, stage) / onward
-        share = torch.where(after == before, 0.0, (before - after) / (1 - after))
+        share = torch.where((after == before) | (after == 1), 0.0, (before - after) / (1 - after))
         columns.append(cohort.ahead(share * (plan.takes(cohort, stage) & survives), stage))
     return torch.stack(columns, -1)
 

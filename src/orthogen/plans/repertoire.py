@@ -49,6 +49,11 @@ class Repertoire:
         """All that a step can be, by number."""
         return [*range(self.levels), *self.rules]
 
+    @cached_property
+    def open_steps(self) -> dict[int, Rule]:
+        """By number, those that are random or read `natural`."""
+        return {k: x for k, x in enumerate(self.choices) if isinstance(x, Rule) and x.is_open}
+
     @property
     def lags(self) -> int:
         """How many earlier treatments a network is told, so that an effect may take a whole plan to show."""

@@ -1,136 +1,84 @@
-"""Plans as users write them. A rule's text is parsed into a small tree, and never executed."""
+"""A step that is more than a level: what it gives of each treatment, to whom, and with what chance."""
 
-import ast
-import operator
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from orthogen.data.cohort import UNKNOWN, Cohort
-from orthogen.data.limits import MAX_PLAN_STEPS, MAX_PLANS
-from orthogen.errors import InputError, Problems
-from orthogen.plans.plan import Plan, Policy
-from orthogen.readers.cells import among, fold
-from orthogen.readers.levels import label_key, match_levels
+from orthogen.data.treatments import POINTS, sizes_of, taken_apart
+from orthogen.plans.choices import Choice, matching
+from orthogen.plans.plan import Plan
+from orthogen.plans.vocabulary import UNDECIDED, Known, Vocabulary
 
-MAX_RULE_LENGTH = 500
-UNDECIDED = 0.5  # between false and true, so that `and` is a minimum and `or` a maximum
-SAME = 1e-7  # numbers this close, as a share of their size, differ by rounding alone
-COMPARISONS: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-}
-ARITHMETIC: dict[type, Callable[[Tensor, Tensor], Tensor]] = {
-    ast.Add: torch.add,
-    ast.Sub: torch.sub,
-    ast.Mult: torch.mul,
-    ast.Div: torch.div,
-}
+CERTAIN = 1 - 1e-6
 
 
-@dataclass(frozen=True)
-class Vocabulary:
-    """The words that a plan may use.
+class Planned(NamedTuple):
+    """What a step gives at some rows. All is NaN where that is undecided.
 
     Attributes:
-        treatment: The treatment's column.
-        levels: Its levels, by code.
-        columns: Those that a rule can read in a cohort's `state`, each with its levels or None for numbers.
-        rates: For the columns whose future is known, how much each grows in a step: 0 for a static one.
+        shares: The chance of each of the cohort's levels, (rows, levels).
+        doses: (rows, doses).
     """
 
-    treatment: str
-    levels: list[str]
-    columns: Mapping[str, list[str] | None]
-    rates: Mapping[str, float] = field(default_factory=dict)
+    shares: Tensor
+    doses: Tensor
 
 
-class Known(NamedTuple):
-    """What a rule can read at some rows.
+class Reach(NamedTuple):
+    """How an open step could come to give each row's own treatment.
 
     Attributes:
-        value: Of a column, and NaN where it is not known.
-        missing: Whether a column has never been measured: 1, 0 or UNDECIDED.
+        leads: By natural level, the chance that it does, (rows, levels).
+        possible: Whether it can at all, if any dose will do.
     """
 
-    rows: int
-    value: Callable[[str], Tensor]
-    missing: Callable[[str], Tensor]
-
-
-Term = Callable[[Known], Tensor]
-
-
-def constant(value: float) -> Term:
-    return lambda known: torch.full((known.rows,), value, dtype=torch.float64)
-
-
-def compared(compare: Callable[[Tensor, Tensor], Tensor], first: Term, second: Term) -> Term:
-    def test(known: Known) -> Tensor:
-        left = first(known)
-        right = second(known)
-        left = torch.where(torch.isclose(left, right, rtol=SAME, atol=0), right, left)
-        return torch.where(left.isnan() | right.isnan(), UNDECIDED, compare(left, right).double())
-
-    return test
-
-
-def chosen(test: Term, then: Term, otherwise: Term) -> Term:
-    def choice(known: Known) -> Tensor:
-        truth = test(known)
-        first = then(known)
-        second = otherwise(known)
-        level = torch.where(truth == 1, first, second)
-        return torch.where((truth == UNDECIDED) & (first != second), UNKNOWN, level)
-
-    return choice
+    leads: Tensor
+    possible: Tensor
 
 
 class Rule:
-    """`LEVEL if CONDITION else LEVEL-or-rule`, on the history at the rule's own step.
+    """A `Choice` for each treatment, on the history at the rule's own step.
 
     It assigns UNKNOWN where its choice hangs on a column that the patient has not had measured.
 
     Attributes:
-        reads: The columns whose values it compares.
-        tests: Those that it asks `missing` of.
+        reads: As in an `Expression`, like `tests`.
+        is_open: Whether the history leaves its choice open, since it is random or reads `natural`.
     """
 
-    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
-        self.levels = vocabulary.columns
+    def __init__(self, text: str, choices: Sequence[Choice], vocabulary: Vocabulary) -> None:
         self.text = text
-        self.reads: list[str] = []
-        self.tests: list[str] = []
-        self.quoted: list[str] = re.findall("`([^`]*)`", text)
-        places = iter(range(len(self.quoted)))
-        self.source = re.sub("`[^`]*`", lambda _: f" _quoted{next(places)} ", text).strip()
-        self.codes: list[int] = []
-        if len(text) > MAX_RULE_LENGTH:
-            raise InputError(f"it is longer than {MAX_RULE_LENGTH} characters.")
-        try:
-            tree = ast.parse(self.source, mode="eval").body
-            self.choice = self._choice(tree)
-            self.form = ast.dump(tree), *self.quoted, *self.codes
-        except (SyntaxError, RecursionError, OverflowError) as error:
-            raise InputError('it is not a rule such as "1 if dbp < 50 else 0".') from error
+        self.choices = choices
+        self.vocabulary = vocabulary
+        self.treatments = vocabulary.treatments
+        self.reads = list(dict.fromkeys(name for choice in choices for name in choice.reads))
+        self.tests = [name for choice in choices for name in choice.tests]
+        self.reads_natural = any(choice.reads_natural for choice in choices)
+        self.reads_past = any(choice.reads_past for choice in choices)
+        self.is_open = self.reads_natural or any(choice.is_random for choice in choices)
+        self.is_usual = all(choice.is_usual for choice in choices)
+        self.changes_doses = not self.is_usual and any(treatment.is_dose for treatment in self.treatments)
+        self.form = tuple(choice.form for choice in choices)
+        self._assigned: WeakKeyDictionary[Cohort, Tensor] = WeakKeyDictionary()
+        self._reach: WeakKeyDictionary[Cohort, Reach] = WeakKeyDictionary()
 
     def __call__(self, cohort: Cohort) -> Tensor:
-        return self.on(cohort.state, cohort.rows)
-
-    def on(self, state: Mapping[str, Tensor], rows: int) -> Tensor:
-        """The level for each of some rows with these values."""
-        return self.choice(Known(rows, state.__getitem__, lambda name: state[name].isnan().double())).long()
+        """Each row's own treatment is its natural one. A random step draws once for each row that has one."""
+        if cohort not in self._assigned:
+            shares = self.planned(cohort).shares
+            level = certain_level(shares)
+            if self.is_open:
+                lots = torch.rand(cohort.rows, 1, generator=torch.Generator().manual_seed(0))
+                drawn = (shares.cumsum(1) < lots).sum(1).clamp(max=cohort.levels - 1)
+                level = torch.where((cohort.treatments != UNKNOWN) & (shares.sum(1) > CERTAIN), drawn, level)
+            self._assigned[cohort] = level.to(torch.int8)
+        return self._assigned[cohort].long()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Rule) and self.form == other.form
@@ -139,8 +87,73 @@ class Rule:
         return hash(self.form)
 
     @property
+    def is_simple(self) -> bool:
+        """Whether `on` will do for it."""
+        return not (self.is_open or self.reads_past or len(self.treatments) > 1)
+
+    @property
     def reads_clock(self) -> bool:
         return any(self.vocabulary.rates.get(name) for name in self.reads)
+
+    def on(self, state: Mapping[str, Tensor], rows: int) -> Tensor:
+        """The level for each of some rows with these values, and no past."""
+        return certain_level(self._given(Known.of(state, rows)).shares)
+
+    def known(self, cohort: Cohort) -> Known:
+        known = Known.of(cohort.state, cohort.rows, cohort)
+        if not self.reads_natural:
+            return known
+        codes = map(torch.from_numpy, taken_apart(self.treatments, cohort.treatments.numpy()))
+        doses = iter(() if cohort.doses is None else cohort.doses.T)
+        natural = {
+            x.name: next(doses) if x.is_dose else code for x, code in zip(self.treatments, codes, strict=True)
+        }
+        return known._replace(natural=natural)
+
+    def planned(self, cohort: Cohort) -> Planned:
+        """With each row's own treatment as its natural one."""
+        return self._given(self.known(cohort))
+
+    def by_natural(self, cohort: Cohort, level: int) -> Iterator[Planned]:
+        """If that were this level at every row. A dose's band has several points, which count alike."""
+        known = Known.of(cohort.state, cohort.rows, cohort)
+        codes = np.unravel_index(level, sizes_of(self.treatments))
+        for point in range(1 if cohort.doses is None else len(POINTS)):
+            natural = {
+                x.name: known.filled(float(x.typical(int(code))[point] if x.is_dose else code))
+                for x, code in zip(self.treatments, codes, strict=True)
+            }
+            yield self._given(known._replace(natural=natural))
+
+    def shares_by_natural(self, cohort: Cohort) -> Iterator[Tensor]:
+        """For each natural level in turn, (rows, levels)."""
+        for level in range(cohort.levels):
+            if self.is_usual:
+                yield torch.eye(cohort.levels)[level].expand(cohort.rows, -1)
+            else:
+                yield torch.stack([planned.shares for planned in self.by_natural(cohort, level)]).mean(0)
+
+    def reach(self, cohort: Cohort) -> Reach:
+        if cohort not in self._reach:
+            own = cohort.treatments.clamp(min=0)[:, None]
+            leads = []
+            any_natural = torch.zeros(cohort.rows, cohort.levels)
+            for shares in self.shares_by_natural(cohort):
+                leads.append(shares.gather(1, own).nan_to_num(0))
+                any_natural += shares.nan_to_num(0)
+            by_treatment = any_natural.view(-1, *sizes_of(self.treatments))
+            for axis in [k for k, treatment in enumerate(self.treatments, 1) if treatment.is_dose]:
+                by_treatment = by_treatment.sum(axis, keepdim=True).expand_as(by_treatment)
+            self._reach[cohort] = Reach(torch.cat(leads, 1), by_treatment.flatten(1).gather(1, own)[:, 0] > 0)
+        return self._reach[cohort]
+
+    def undecided(self, cohort: Cohort) -> Tensor:
+        """The rows at which its choice hangs on a blank, whatever the natural treatment."""
+        if not self.is_open:
+            return self(cohort) == UNKNOWN
+        blanks = [shares[:, 0].isnan() for shares in self.shares_by_natural(cohort)]
+        telling = [blank for blank in blanks if not blank.all()]  # the rare levels' code is no number
+        return reduce(torch.logical_or, telling or blanks)
 
     def foreseen(self, cohort: Cohort, ahead: int, previous: int | None) -> Tensor:
         """The level that it is bound to assign so many steps after each row, or else UNKNOWN.
@@ -150,123 +163,40 @@ class Rule:
             ahead: At least 1.
             previous: The level of the step just before it, if that is known.
         """
-        vocabulary = self.vocabulary
+        codes = taken_apart(self.treatments, np.array(UNKNOWN if previous is None else previous))
+        given = {
+            x.name: np.nan if x.is_dose else float(code)
+            for x, code in zip(self.treatments, codes, strict=True)
+        }
 
         def value(name: str) -> Tensor:
             now = cohort.state[name]
-            if name == vocabulary.treatment:
-                return torch.full_like(now, torch.nan if previous is None else previous)
-            return now + ahead * vocabulary.rates.get(name, torch.nan)
+            if name in given:
+                return torch.full_like(now, given[name])
+            return now + ahead * self.vocabulary.rates.get(name, torch.nan)
 
         def missing(name: str) -> Tensor:
-            may_stay_blank = cohort.state[name].isnan() & (name != vocabulary.treatment)
+            may_stay_blank = cohort.state[name].isnan() & (name not in given)
             return UNDECIDED * may_stay_blank.double()
 
-        return self.choice(Known(cohort.rows, value, missing)).long()
+        return certain_level(self._given(Known(cohort.rows, value, missing)).shares)
 
-    def _choice(self, node: ast.expr) -> Term:
-        if isinstance(node, ast.IfExp):
-            return chosen(self._test(node.test), self._choice(node.body), self._choice(node.orelse))
-        self.codes.append(level_of(self._word(node), self.vocabulary.levels, self.vocabulary.treatment))
-        return constant(self.codes[-1])
-
-    def _test(self, node: ast.expr) -> Term:
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            inner = self._test(node.operand)
-            return lambda known: 1 - inner(known)
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and fold(node.func.id) == "missing":
-            return self._missing(node)
-        if isinstance(node, ast.BoolOp):
-            tests = [self._test(value) for value in node.values]
-            any_of = isinstance(node.op, ast.Or)
-        elif isinstance(node, ast.Compare):
-            pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
-            tests = [self._comparison(*pair) for pair in pairs]
-            any_of = False
-        else:
-            return self._comparison(node, ast.NotEq(), ast.Constant(0))
-        join = torch.maximum if any_of else torch.minimum
-        return lambda known: reduce(join, (test(known) for test in tests))
-
-    def _missing(self, call: ast.Call) -> Term:
-        name = self._column(call.args[0]) if len(call.args) == 1 and not call.keywords else None
-        if name is None:
-            raise InputError(f"missing() takes one column ({', '.join(self.levels)}).")
-        self.tests.append(name)
-        return lambda known: known.missing(name)
-
-    def _values(self, name: str) -> Term:
-        if name not in self.reads:
-            self.reads.append(name)
-        return lambda known: known.value(name)
-
-    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Term:
-        if type(sign) not in COMPARISONS:
-            raise InputError("it may compare only with <, <=, >, >=, == and !=.")
-        name = self._column(left)
-        compare = COMPARISONS[type(sign)]
-        levels = self.levels[name] if name else None
-        if name is None or levels is None:
-            return compared(compare, self._number(left), self._number(right))
-        code = match_levels([self._word(right)], levels)[0]
-        if not isinstance(sign, ast.Eq | ast.NotEq) or code is None:
-            raise InputError(f"'{name}' can only be == or != one of its levels: {', '.join(levels)}.")
-        self.codes.append(code)
-        return compared(compare, self._values(name), constant(code))
-
-    def _number(self, node: ast.expr) -> Term:
-        if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
-            apply = ARITHMETIC[type(node.op)]
-            first = self._number(node.left)
-            second = self._number(node.right)
-            return lambda known: apply(first(known), second(known))
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            return self._number(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
-        if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-            return constant(float(node.value))
-        name = self._column(node)
-        if name is not None and self.levels[name] is None:
-            return self._values(name)
-        if fold(self._word(node)) in ("yes", "no"):  # a yes/no column is read as 1/0
-            return constant(fold(self._word(node)) == "yes")
-        numeric = [column for column, levels in self.levels.items() if levels is None]
-        raise InputError(f"'{self._word(node)}' is not a number that a rule can read ({', '.join(numeric)}).")
-
-    def _column(self, node: ast.expr) -> str | None:
-        if not isinstance(node, ast.Name | ast.Attribute):
-            return None
-        word = self._word(node)
-        return word if word in self.levels else next((n for n in self.levels if fold(n) == fold(word)), None)
-
-    def _word(self, node: ast.expr) -> str:
-        if isinstance(node, ast.Name):
-            quoted = {f"_quoted{i}": name for i, name in enumerate(self.quoted)}
-            return quoted.get(node.id, node.id)
-        if isinstance(node, ast.Attribute) and among(ast.unparse(node), self.levels):  # as in lab.value
-            return ast.unparse(node)
-        if isinstance(node, ast.Constant):  # the code 250.10 is not the number 250.1
-            return (
-                node.value if isinstance(node.value, str) else str(ast.get_source_segment(self.source, node))
-            )
-        if isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant):
-            return ast.unparse(node)
-        raise InputError(f"'{ast.unparse(node)}' is not a column, a number or a level.")
+    def _given(self, known: Known) -> Planned:
+        shares = torch.ones(known.rows, 1)
+        doses = [torch.zeros(known.rows, 0, dtype=torch.float64)]
+        for treatment, choice in zip(self.treatments, self.choices, strict=True):
+            own = choice(known)
+            if treatment.is_dose:
+                doses.append(own)
+                band = torch.from_numpy(treatment.band(own[:, 0].numpy()))
+                own = matching(band, torch.arange(len(treatment.levels)).double())
+            shares = (shares[:, :, None] * own[:, None]).flatten(1)
+        return Planned(shares, torch.cat(doses, 1))
 
 
-def level_of(name: object, levels: list[str], treatment: str) -> int:
-    code = match_levels([name], levels)[0]
-    if code is None:
-        raise InputError(f"'{name}' is not a level of '{treatment}' ({', '.join(sorted(levels))}).")
-    return code
-
-
-def is_rule(text: str, levels: list[str]) -> bool:
-    return match_levels([text], levels) == [None] and bool(re.search(r"\bif\b|[<>=]", text))
-
-
-def as_written(column: str) -> str:
-    """A column's name as a rule has to spell it."""
-    return column if column.isidentifier() else f"`{column}`"
+def certain_level(shares: Tensor) -> Tensor:
+    share, level = shares.max(1)
+    return level.masked_fill(~(share > CERTAIN), UNKNOWN)
 
 
 def rules_of(plan: Plan) -> list[tuple[int, Rule]]:
@@ -274,43 +204,5 @@ def rules_of(plan: Plan) -> list[tuple[int, Rule]]:
     return [(stage, choice) for stage, choice in enumerate(plan.stages) if isinstance(choice, Rule)]
 
 
-def same_steps(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether two plans are written the same, apart from letter case and spacing."""
-    return list(map(label_key, first)) == list(map(label_key, second))
-
-
-@contextmanager
-def noted_in_plan(problems: Problems, name: str, text: str) -> Iterator[None]:
-    with problems.noted():
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"In plan '{name}', step \"{text[:80]}\": {error}") from None
-
-
-def is_list(steps: object) -> bool:
-    """Also an array or a Series, and not a set, which has no order."""
-    return hasattr(steps, "__len__") and not isinstance(steps, str | bytes | Mapping | Set)
-
-
-def written_plans(plans: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
-    """Checks the plans' form, and turns each step into the text that a saved model keeps."""
-    if not isinstance(plans, Mapping) or not 1 <= len(plans) <= MAX_PLANS:
-        raise InputError(f'plans must name 1 to {MAX_PLANS} lists of steps, as in {{"on": [1, 1, 1]}}.')
-    for name, steps in plans.items():
-        if not is_list(steps) or not 1 <= len(steps) <= MAX_PLAN_STEPS:
-            raise InputError(f"Plan '{name}' must be a list of 1 to {MAX_PLAN_STEPS} levels or rules.")
-    return {str(name): [str(step) for step in steps] for name, steps in plans.items()}
-
-
-def resolve_plan(name: str, written: Sequence[str], vocabulary: Vocabulary) -> Plan:
-    problems = Problems()
-    stages: list[int | Policy] = []
-    for text in written:
-        with noted_in_plan(problems, name, text):
-            if is_rule(text, vocabulary.levels):
-                stages.append(Rule(text, vocabulary))
-            else:
-                stages.append(level_of(text, vocabulary.levels, vocabulary.treatment))
-    problems.raise_any()
-    return Plan(name, tuple(stages))
+def is_usual_care(plan: Plan) -> bool:
+    return all(isinstance(stage, Rule) and stage.is_usual for stage in plan.stages)

@@ -68,19 +68,22 @@ def patient(
     query = Query.of(table, encoding, at, how)
     records = query.records
     times = [encoding.timing.clock.time(tick) for tick in range(records.tick.max() + 1)]
-    treatments = records.layout.grid(records.values[roles.treatment], len(times), np.nan)[0]
+    given = {x: records.layout.grid(records.values[x], len(times), np.nan)[0] for x in roles.treatments}
     if name in roles.events:
         history.plot(times, np.zeros(len(times)), "o-", color="black", markersize=4)
     else:
         outcomes = records.layout.grid(records.values[name], len(times), np.nan)[0]
         history.plot(times, outcomes, "o-", color="black", markersize=4)
-    levels = records.labels[roles.treatment]
-    for time, code in zip(times, treatments, strict=True):
-        if not np.isnan(code):
+    for tick, time in enumerate(times):
+        if not np.isnan(given[roles.treatment][tick]):
+            labels = [
+                records.labels[x][int(values[tick])] if x in records.labels else f"{values[tick]:.3g}"
+                for x, values in given.items()
+            ]
             history.text(
                 time,
                 0.02,
-                plain(levels[int(code)]),
+                plain("\n".join(labels)),
                 transform=history.get_xaxis_transform(),
                 ha="center",
                 color="0.4",
@@ -119,7 +122,9 @@ def patient(
     if roles.events and name not in roles.events:
         shown += " if still at risk"
     history.set(ylabel=plain(name), title=plain(f"Patient {id}: history, then {shown}"))
-    history.set_xlabel(plain(f"{roles.time} ({roles.treatment} in grey; the plan starts at the dotted line)"))
+    history.set_xlabel(
+        plain(f"{roles.time} ({roles.joint_treatment} in grey; the plan starts at the dotted line)")
+    )
     law.set(xticks=[], title=f"{'Risk' if binary else 'Distribution'} at the plan's end")
     figure.legend(loc="outside lower right", frameon=False, ncols=min(len(asked), 2))
     return figure

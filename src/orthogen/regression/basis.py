@@ -28,14 +28,18 @@ class Basis:
     def __call__(self, x: Tensor) -> Tensor:
         """From (rows, columns) to (rows, terms)."""
         by_column = x.T.contiguous()  # whole rows are far quicker to gather
-        values = None
-        for column, form in zip(
-            self.column.T, self.form.to(x.dtype).permute(1, 2, 0)[..., None], strict=True
-        ):
-            knot, slope, low, high = form
-            factor = by_column.index_select(0, column).sub_(knot).mul_(slope).clamp_(low, high)
-            values = factor if values is None else values.mul_(factor)
-        assert values is not None
+        form = self.form.to(x.dtype)
+
+        def factor(terms: slice | Tensor, place: int) -> Tensor:
+            knot, slope, low, high = form[terms, place].T[..., None]
+            values = by_column.index_select(0, self.column[terms, place])
+            return values.sub_(knot).mul_(slope).clamp_(low, high)
+
+        values = factor(slice(None), 0)
+        for place in range(1, self.column.shape[1]):
+            terms = form[:, place, 1].nonzero()[:, 0]  # a factor without a slope is the constant
+            for term, own in zip(terms.tolist(), factor(terms, place), strict=True):
+                values[term] *= own
         return values.T
 
     def select(self, terms: slice | Tensor) -> "Basis":

@@ -89,10 +89,12 @@ class Dictionary:
 
     def evaluate(self, terms: Tensor) -> Tensor:
         """From (terms, ORDER) to (rows, terms)."""
-        values = self.values.index_select(1, terms[:, 0])
-        for factor in terms.T[1:]:
-            values *= self.values.index_select(1, factor)
-        return values
+        by_factor = self.values.T  # as they lie in memory
+        values = by_factor.index_select(0, terms[:, 0])
+        for term, factors in zip(values, terms[:, 1:].tolist(), strict=True):
+            for factor in filter(None, factors):  # factor 0 is the constant
+                term *= by_factor[factor]
+        return values.T
 
     def shortlists(
         self, parents: Tensor, parent_cost: Tensor, residual: Tensor, curvature: Tensor

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from orthogen.data.cohort import Cohort
 from orthogen.data.histories import accumulated
+from orthogen.data.treatments import taken_apart
 from orthogen.regression.candidates import Tier
 
 VALUE_LAGS = 3
@@ -49,11 +50,11 @@ class Columns:
     choice: ColumnChoice
 
     def at(self, rows: np.ndarray, levels: Tensor | None = None) -> Tensor:
-        """With the treatment that is given at each row, if there are `levels`, (rows, columns)."""
+        """With the treatment at each row, if there are `levels` like a cohort's `given`, (rows, columns)."""
         return torch.cat([part for _, part in self._parts(rows, levels)], 1)
 
     def tiers(self, treated: bool) -> Tensor:
-        parts = self._parts(np.zeros(0, int), torch.zeros(0) if treated else None)
+        parts = self._parts(np.zeros(0, int), self.cohort.given[:0] if treated else None)
         return torch.cat([torch.full((part.shape[1],), tier) for tier, part in parts])
 
     def _parts(self, rows: np.ndarray, levels: Tensor | None) -> list[tuple[Tier, Tensor]]:
@@ -80,9 +81,22 @@ class Columns:
             parts.append((Tier.RECENT, total / torch.from_numpy(length)[:, None]))
             parts += [(Tier.REMOTE, values) for values in (earlier(length), *others)]
         if levels is not None:
-            contrasts = (levels[:, None] == torch.arange(count)).float() - 1 / count
-            parts.append((Tier.TREATMENT, contrasts[:, 1:] if count == 2 else contrasts))
+            parts.append(
+                (Tier.TREATMENT, self._with_doses(levels) if levels.dim() == 2 else contrasts(levels, count))
+            )
         return parts
+
+    def _with_doses(self, given: Tensor) -> Tensor:
+        """Each dose as a number, in place of its band."""
+        doses = iter(given.T[1:])
+        codes = taken_apart(self.cohort.parts, given[:, 0].long().numpy())
+        columns = [
+            ((next(doses) - part.centre) / part.scale).nan_to_num(0).float()[:, None]
+            if part.is_dose
+            else contrasts(torch.from_numpy(code), len(part.levels))
+            for part, code in zip(self.cohort.parts, codes, strict=True)
+        ]
+        return torch.cat(columns, 1)
 
     @cached_property
     def _changing(self) -> Tensor:
@@ -99,3 +113,8 @@ class Columns:
             np.maximum,
         ]
         return [accumulated(self._changing, histories.chain, histories.length, join) for join in joins]
+
+
+def contrasts(levels: Tensor, count: int) -> Tensor:
+    every = (levels[:, None] == torch.arange(count)).float() - 1 / count
+    return every[:, 1:] if count == 2 else every

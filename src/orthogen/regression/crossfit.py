@@ -42,8 +42,9 @@ class CrossFit:
         design = self.basis(x)
         coefficients = self.coefficients.float()
         if coefficients.shape[-1] == 1:
-            linear = (design * coefficients[fold, :, 0]).sum(1, keepdim=True)
+            linear = (design @ coefficients[..., 0].T).gather(1, fold[:, None])
         else:
+            design = design.contiguous()
             linear = design.new_empty(len(x), coefficients.shape[-1])
             for rows, own in zip(members_of(fold), coefficients, strict=True):
                 linear[rows] = design[rows] @ own
@@ -123,7 +124,12 @@ class Regressor:
         )
 
     def find(
-        self, rows: np.ndarray, y: Tensor, logistic: bool, weight: Tensor | None = None, treated: bool = False
+        self,
+        rows: np.ndarray,
+        y: Tensor,
+        logistic: bool,
+        weight: Tensor | None = None,
+        treated: bool | Tensor = False,
     ) -> WholeFit:
         """One regression for all folds.
 
@@ -131,17 +137,18 @@ class Regressor:
             rows: At risk.
             y: For each of them, like the positive `weight`.
             logistic: Whether it is a chance.
-            treated: Whether the row's own treatment is among the columns.
+            treated: Whether the row's own treatment is among the columns; or those to use in its place.
         """
+        given = treated if isinstance(treated, Tensor) else self.cohort.given[rows] if treated else None
 
         def target(places: np.ndarray) -> Target:
             return Target.of(y[places], None if weight is None else weight[places], logistic)
 
         def inputs(places: np.ndarray) -> Tensor:
-            return self.columns.at(rows[places], self.cohort.treatments[rows[places]] if treated else None)
+            return self.columns.at(rows[places], None if given is None else given[places])
 
         searched = self.some(rows, int(np.clip(len(rows) // 10, *SEARCHED_ROWS)))
-        found = search(inputs(searched), self.columns.tiers(treated), target(searched))
+        found = search(inputs(searched), self.columns.tiers(given is not None), target(searched))
         fitted = self.some(rows, FITTED_ROWS)
         design = torch.cat([found.basis(inputs(fitted[block])) for block in blocks(len(fitted))]).double()
         if len(fitted) > len(searched):
@@ -150,7 +157,12 @@ class Regressor:
         return WholeFit(found, rows[fitted], design, target(fitted))
 
     def fit(
-        self, rows: np.ndarray, y: Tensor, logistic: bool, weight: Tensor | None = None, treated: bool = False
+        self,
+        rows: np.ndarray,
+        y: Tensor,
+        logistic: bool,
+        weight: Tensor | None = None,
+        treated: bool | Tensor = False,
     ) -> CrossFit:
         """`find`, and then `by_fold`."""
         if not len(rows) or y.min() == y.max():
@@ -161,7 +173,9 @@ class Regressor:
     def by_fold(self, whole: WholeFit) -> CrossFit:
         """The terms and their priors are chosen once, and each fold has its own coefficients."""
         found, rows, design, target = whole
-        coefficients = refit_by_fold(design, target, members_of(self.fold[rows]), found.posterior)
+        coefficients = refit_by_fold(
+            design.contiguous(), target, members_of(self.fold[rows]), found.posterior
+        )
         bounds = float(target.y.min()), float(target.y.max())
         residuals = target.residuals(design @ found.posterior.mean)[0] / target.weight
         noise = float(target.weight @ residuals.square() / target.weight.sum())

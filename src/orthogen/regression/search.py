@@ -132,12 +132,12 @@ def worth_adding(
     terms = torch.cat([shortlist.terms.flatten(0, 1) for shortlist in lists])
     values = dictionary.evaluate(terms).double()
     weighted = design * curvature[:, None]
-    explained = torch.linalg.solve(design.T @ weighted + posterior.penalty.diag(), weighted.T @ values)
-    fresh = values - design @ explained
-    information = values.T @ (fresh * curvature[:, None]) / noise
+    shared = weighted.T @ values
+    explained = torch.linalg.solve(design.T @ weighted + posterior.penalty.diag(), shared)
+    information = (values.T @ (values * curvature[:, None]) - shared.T @ explained) / noise
     score = values.T @ residual / noise
     # Where a few large residuals make up a score, it is less sure than the model thinks.
-    fresh.square_()
+    fresh = values.addmm_(design, explained, alpha=-1).square_()
     doubt = (residual.square() @ fresh / (noise * curvature @ fresh).clamp(min=1e-12)).clamp(min=1)
     additions = []
     for _ in range(MOST_IN_ROUND):

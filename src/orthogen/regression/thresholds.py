@@ -64,7 +64,7 @@ class ThresholdFit:
         weight: Tensor,
     ) -> "ThresholdFit":
         """`y` is (rows, cuts), and `mean` is the regression of the outcome at the same rows."""
-        x = regressor.columns.at(rows, regressor.cohort.treatments[rows])
+        x = regressor.columns.at(rows, regressor.cohort.given[rows])
         fold = regressor.fold[rows]
         predicted = mean(x, fold)
         index = Index(mean, float(predicted.mean()), float(predicted.std(correction=0).clamp(min=0.05)))
@@ -84,7 +84,7 @@ class ThresholdFit:
         penalty[0] = 1e-6
         weight = Target.of(weight, weight, False).weight
         coefficients = ridge_by_fold(
-            whole(x).double(), y.double(), weight, members_of(fold), penalty.double()
+            whole(x).contiguous().double(), y.double(), weight, members_of(fold), penalty.double()
         )
         return cls(index, cuts, spread, CrossFit(whole, coefficients, False, (-1.0, 1.0)))
 

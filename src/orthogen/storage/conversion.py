@@ -13,13 +13,14 @@ from orthogen.inference.fitted import AnyPlan, FittedModel, FittedPlan
 from orthogen.inference.request import Request
 from orthogen.learning.catalogue import BUILT_IN
 from orthogen.learning.method import Method, Predictor
+from orthogen.learning.open_start import OpenPredictor
 from orthogen.learning.parts import rebuild
 from orthogen.learning.problem import Blueprint, restored, state_of
 from orthogen.learning.recipes import describe_method, describe_recipe, method_from, recipe_from
 from orthogen.nn.laws import BernoulliLaw
 from orthogen.plans.plan import Plan
 from orthogen.plans.repertoire import Repertoire
-from orthogen.plans.rules import resolve_plan
+from orthogen.plans.written import eligibility, resolve_plan
 from orthogen.regression.crossfit import Regression
 from orthogen.storage.schema import SavedModel, SavedPlan, SavedShared, SavedSupport
 
@@ -44,6 +45,10 @@ def to_saved(model: FittedModel) -> SavedModel:
         predictor=state_of(first.predictor.network) if first.predictor.serves_all else None,
         shared=None if model.any_plan is None else saved_shared(model.any_plan),
         contrasts=model.contrasts,
+        eligible=request.eligible,
+        reference=request.reference,
+        usual=model.usual,
+        appraisal=model.appraisal,
     )
 
 
@@ -87,8 +92,12 @@ def from_saved(saved: SavedModel, own_parts: Sequence[Any], device: torch.device
         among=saved.among,
         horizon=saved.horizon,
         subgroups=list(saved.evidence.subgroups),
+        eligible=saved.eligible,
+        reference=saved.reference,
     )
-    named = [resolve_plan(name, stages, saved.encoding.vocabulary) for name, stages in request.plans.items()]
+    vocabulary = saved.encoding.vocabulary
+    eligible = eligibility(saved.eligible, vocabulary)
+    named = [resolve_plan(name, stages, vocabulary, eligible) for name, stages in request.plans.items()]
     repertoire = Repertoire(saved.shape.levels, saved.horizon or max(x.tau for x in named), tuple(named))
     blueprint = Blueprint(saved.shape, request.settings, request.backbone, repertoire)
     try:
@@ -106,6 +115,8 @@ def from_saved(saved: SavedModel, own_parts: Sequence[Any], device: torch.device
         plans=plans,
         any_plan=networks.any_plan,
         contrasts=saved.contrasts,
+        usual=saved.usual,
+        appraisal=saved.appraisal,
         thresholds=saved.thresholds,
         evidence=saved.evidence,
         fingerprint=saved.fingerprint,
@@ -118,6 +129,7 @@ class Networks:
 
     def __init__(self, saved: SavedModel, method: Method, blueprint: Blueprint, device: torch.device) -> None:
         self.plans = saved.plans
+        self.usual = saved.usual if blueprint.repertoire.open_steps else None
         self.method = method
         self.blueprint = blueprint
         self.chance = partial(restored, partial(blank_chance, blueprint), device=device)
@@ -131,9 +143,10 @@ class Networks:
     def fitted(self, plan: Plan) -> FittedPlan:
         saved = self.plans[plan.name]
         network = self.target(saved.predictor or {}) if self.predictor is None else self.predictor
+        predictor = Predictor(self.method, network, self.blueprint, plan)
         return FittedPlan(
             stages=saved.stages,
-            predictor=Predictor(self.method, network, self.blueprint, plan),
+            predictor=predictor if self.usual is None else OpenPredictor.of(predictor, self.usual),
             support=self._support(saved.support),
             decision=saved.decision,
             steps_needed=saved.steps_needed,

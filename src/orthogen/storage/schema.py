@@ -11,9 +11,11 @@ from orthogen.data.histories import Shape
 from orthogen.data.scaling import Array
 from orthogen.diagnostics.atlas import Atlas
 from orthogen.diagnostics.barriers import Barrier
+from orthogen.inference.appraisal import Appraisal
 from orthogen.inference.contrasts import Contrast
 from orthogen.inference.evidence import Evidence
 from orthogen.learning.parts import Description
+from orthogen.learning.usual import Usual
 from orthogen.regression.crossfit import Regression
 from orthogen.tables.encoding import Encoding
 from orthogen.training.runtime import State
@@ -62,7 +64,7 @@ class SavedModel:
     method: Description
     recipe: Description
     seed: int
-    at: float | None
+    at: float | str | None
     among: str
     shape: Shape
     encoding: Encoding
@@ -75,3 +77,7 @@ class SavedModel:
     predictor: State | None = None
     shared: SavedShared | None = None
     contrasts: list[Contrast] = field(default_factory=list)
+    eligible: str | None = None
+    reference: str | None = None
+    usual: Usual | None = None
+    appraisal: Appraisal | None = None

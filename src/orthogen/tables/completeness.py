@@ -105,9 +105,9 @@ class Completeness:
         copied = old.find(patients, source)[layout.patient]
         taken = np.where(own == ABSENT, copied, own)
         values = {name: pick(column, taken) for name, column in records.values.items()}
-        treatments = records.values[roles.treatment]
         step = layout.step - timing.first_row
         expected = (layout.step < source[layout.patient]) & (step >= 0) & ~np.isin(step, self.untreated_steps)
-        given = pick(treatments, own)
-        values[roles.treatment] = np.where(expected & np.isnan(given), pick(treatments, copied), given)
+        for name in roles.treatments:
+            given = pick(records.values[name], own)
+            values[name] = np.where(expected & np.isnan(given), pick(records.values[name], copied), given)
         return replace(records, layout=layout, values=values)

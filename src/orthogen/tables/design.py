@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ from torch import Tensor
 from orthogen.data.cohort import Cohort
 from orthogen.data.limits import MIN_PATIENTS
 from orthogen.errors import InputError, Problems
+from orthogen.plans.expressions import Condition
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import resolve_plan
+from orthogen.plans.vocabulary import UNDECIDED
+from orthogen.plans.written import eligibility, resolve_plan
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.event_like import require_ordinary_outcomes
 from orthogen.tables.fingerprints import OF_GRIDS, fingerprint, grid_fingerprint
@@ -62,7 +65,12 @@ class Design:
 
     @classmethod
     def of(
-        cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int, for_models: bool = True
+        cls,
+        panel: Panel,
+        written: Mapping[str, Sequence[str]],
+        seed: int,
+        eligible: str | None = None,
+        for_models: bool = True,
     ) -> "Design":
         """Raises every problem at once. See `Encoding.encode` for `for_models`."""
         require_panel(panel)
@@ -83,9 +91,12 @@ class Design:
             )
             with problems.noted():
                 require_whole_story(cohort, encoding.token_names)
+            condition = eligibility(eligible, encoding.vocabulary)
+            if condition is not None:
+                require_eligible(condition, cohort)
             for name, stages in written.items():
                 with problems.noted():
-                    plans[name] = plan = study_plan(name, stages, cohort, encoding)
+                    plans[name] = plan = study_plan(name, stages, cohort, encoding, condition)
                     plan.require_support(cohort)
                     if len(panel) >= MIN_PATIENTS:
                         require_takers(plan, cohort)
@@ -97,14 +108,20 @@ class Design:
 
     @classmethod
     def recognised(
-        cls, panel: Panel, written: Mapping[str, Sequence[str]], seed: int, encoding: Encoding, stored: str
+        cls,
+        panel: Panel,
+        written: Mapping[str, Sequence[str]],
+        seed: int,
+        eligible: str | None,
+        encoding: Encoding,
+        stored: str,
     ) -> "Design":
         """The design of a fitted model, from the panel with the `stored` fingerprint. Others are refused."""
         require_panel(panel)
         is_old = stored.startswith(OF_GRIDS)
         differs = InputError(DIFFERS)
         records = panel.all_records if is_old else panel.records
-        text = {encoding.roles.treatment, *encoding.text_columns}
+        text = {*encoding.roles.treatments_with_levels, *encoding.text_columns}
         same_roles = (panel.roles.parts, panel.roles.discharge) == (
             encoding.roles.parts,
             encoding.roles.discharge,
@@ -117,16 +134,45 @@ class Design:
         cohort = encoding.encode(encoding.timeline(records))
         if stored != (grid_fingerprint(records, encoding) if is_old else fingerprint(cohort)):
             raise differs
-        plans = {name: study_plan(name, stages, cohort, encoding) for name, stages in written.items()}
+        condition = eligibility(eligible, encoding.vocabulary)
+        plans = {
+            name: study_plan(name, stages, cohort, encoding, condition) for name, stages in written.items()
+        }
         return cls(encoding, cohort, split_patients(len(cohort), seed), plans, records.ids)
+
+    @cached_property
+    def origins(self) -> Tensor:
+        """The rows from which any plan can start."""
+        return torch.stack([plan.origins(self.cohort) for plan in self.plans.values()]).any(0)
+
+    @cached_property
+    def first_origins(self) -> Tensor:
+        """Each patient's first of those."""
+        return self.origins & torch.from_numpy(self.cohort.layout.count_before(self.origins.numpy()) == 0)
 
     def rows_of(self, part: int) -> Tensor:
         """A mask of the rows of one part's patients."""
         return self.part[self.cohort.patient] == part
 
 
-def study_plan(name: str, written: Sequence[str], cohort: Cohort, encoding: Encoding) -> Plan:
-    return with_starts(resolve_plan(name, written, encoding.vocabulary), cohort, encoding)
+def study_plan(
+    name: str, written: Sequence[str], cohort: Cohort, encoding: Encoding, eligible: Condition | None
+) -> Plan:
+    return with_starts(resolve_plan(name, written, encoding.vocabulary, eligible), cohort, encoding)
+
+
+def require_eligible(condition: Condition, cohort: Cohort) -> None:
+    patients = cohort.patients_in(condition(cohort) & cohort.at_risk)
+    if patients < min(MIN_PATIENTS, len(cohort)):
+        unknown = cohort.patients_in((condition.truth(cohort) == UNDECIDED) & cohort.at_risk)
+        blanks = (
+            f" For {unknown}, it hangs on a blank at some time; missing() can decide those."
+            if unknown
+            else ""
+        )
+        raise InputError(
+            f"Only {patients} patients are ever eligible, and a fit needs {MIN_PATIENTS}.{blanks}"
+        )
 
 
 def require_panel(panel: object) -> None:

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 import torch
 
 from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.limits import MAX_FEATURES, MIN_DISCLOSED, require_size
 from orthogen.data.scaling import Array
+from orthogen.data.treatments import Treatment, combined, level_names, taken_apart
 from orthogen.errors import InputError, Problems
-from orthogen.plans.rules import Vocabulary
+from orthogen.plans.vocabulary import Vocabulary
 from orthogen.tables.completeness import Completeness
-from orthogen.tables.features import Feature, common_levels, recode
+from orthogen.tables.features import Feature
 from orthogen.tables.labels import SHAPING_COLUMNS, fit_outcomes, network_labels
 from orthogen.tables.outcomes import Outcome, choose_outcome
 from orthogen.tables.panel import Panel
@@ -20,10 +20,10 @@ from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timeline import Timeline
 from orthogen.tables.timing import Timing
+from orthogen.tables.treatments import RARE, codes_of, fit_treatments
 
 COVARIATES_LINEAR_TO = 4.0
 OUTCOMES_LINEAR_TO = 8.0
-RARE = "(rare levels)"
 
 
 def shared_timeline(panel: Panel) -> Timeline:
@@ -36,17 +36,6 @@ def shared_timeline(panel: Panel) -> Timeline:
     if not 1 < steps < timing.steps:
         return timeline
     return Timeline(panel.records, roles, replace(timing, steps=steps), steps)
-
-
-def treatment_levels(records: Records, treatment: str) -> list[str]:
-    codes = records.readings(treatment)
-    levels = common_levels(codes, records.labels[treatment])
-    if len(levels) < 2:
-        found = f"the one level '{levels[0]}'" if levels else "no level"
-        raise InputError(
-            f"Treatment '{treatment}' has {found} that {MIN_DISCLOSED} patients share; it needs two."
-        )
-    return [*levels, RARE] if len(pd.unique(codes.values)) > len(levels) else levels
 
 
 @dataclass(frozen=True)
@@ -62,6 +51,7 @@ class Encoding:
         measured_steps: With events, those at which it records the `outcomes` too.
         repeated: The columns of endings that are constant within each patient.
         units: Those that columns' numbers were written with.
+        parts: With several treatments or a dose, those whose combinations are the `levels`.
     """
 
     roles: Roles
@@ -75,6 +65,7 @@ class Encoding:
     measured_steps: list[int] | None = None
     repeated: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
+    parts: list[Treatment] = field(default_factory=list)
 
     @classmethod
     def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
@@ -86,7 +77,7 @@ class Encoding:
         layout = timeline.layout
         problems = Problems()
         with problems.noted():
-            levels = treatment_levels(records, roles.treatment)
+            treatments = fit_treatments(records, roles)
         with problems.noted():
             outcomes = fit_outcomes(timeline) if roles.outcomes else []
         problems.raise_any()
@@ -104,7 +95,7 @@ class Encoding:
         return cls(
             roles=roles,
             timing=timing,
-            levels=levels,
+            levels=level_names(treatments),
             outcomes=outcomes,
             history=[replace(feature(y.name), warp=y.warp) for y in outcomes if y.name not in timing.final],
             covariates=[feature(name) for name in roles.covariates + roles.static],
@@ -113,7 +104,25 @@ class Encoding:
             measured_steps=measured if roles.events else None,
             repeated=[] if records.endings is None else records.endings.repeated,
             units=records.units,
+            parts=treatments if roles.further_treatments or roles.doses else [],
         )
+
+    @property
+    def treatments(self) -> list[Treatment]:
+        return self.parts or [Treatment(self.roles.treatment, self.levels)]
+
+    @property
+    def doses(self) -> list[Treatment]:
+        return [treatment for treatment in self.parts if treatment.is_dose]
+
+    @property
+    def rare_levels(self) -> np.ndarray:
+        """The codes in which a treatment has its rare levels."""
+        codes = taken_apart(self.treatments, np.arange(len(self.levels)))
+        is_rare = [
+            np.array(x.levels)[own.astype(int)] == RARE for x, own in zip(self.treatments, codes, strict=True)
+        ]
+        return np.flatnonzero(np.any(is_rare, axis=0))
 
     @property
     def features(self) -> list[Feature]:
@@ -123,11 +132,14 @@ class Encoding:
     def feature_names(self) -> list[str]:
         """Of the past outcomes and then the covariates, as the cohort holds them."""
         flags = [f"{feature.name} missing" for feature in self.features if feature.flagged]
-        return [name for feature in self.features for name in feature.names] + flags
+        doses = [f"previous {dose.name}" for dose in self.doses]
+        return [name for feature in self.features for name in feature.names] + flags + doses
 
     @property
     def token_names(self) -> list[str]:
-        return self.feature_names + [f"previous {self.roles.treatment} = {level}" for level in self.levels]
+        return self.feature_names + [
+            f"previous {self.roles.joint_treatment} = {level}" for level in self.levels
+        ]
 
     @property
     def text_columns(self) -> set[str]:
@@ -173,15 +185,16 @@ class Encoding:
     @property
     def tallies(self) -> list[str]:
         """By level, the name in a cohort's `state` of how often a patient has had it."""
-        return [f"earlier steps with {self.roles.treatment} {level}" for level in self.levels]
+        return [f"earlier steps with {self.roles.joint_treatment} {level}" for level in self.levels]
 
     @property
     def vocabulary(self) -> Vocabulary:
-        columns = {self.roles.time: None, self.roles.treatment: self.levels}
+        columns: dict[str, list[str] | None] = {self.roles.time: None}
+        columns |= {x.name: None if x.is_dose else x.levels for x in self.treatments}
         columns |= {feature.name: feature.levels for feature in self.features}
         rates = dict.fromkeys(self.roles.static, 0.0)
         rates[self.roles.time] = self.timing.decision_time(1) - self.timing.decision_time(0)
-        return Vocabulary(self.roles.treatment, self.levels, columns, rates)
+        return Vocabulary(self.treatments, columns, rates)
 
     def timeline(self, records: Records, decisions: np.ndarray | None = None) -> Timeline:
         """Over the study's steps, or up to the latest of some new patients' `decisions`."""
@@ -193,11 +206,15 @@ class Encoding:
         roles = self.roles
         layout = timeline.layout
         records = timeline.records
-        inputs, state = self._inputs(timeline, for_models)
-        state[roles.treatment] = self._levels(timeline.previous_treatment(), timeline.records)
+        inputs, state, carried = self._inputs(timeline, for_models)
+        for treatment in self.treatments:
+            previous = timeline.previous_treatment(treatment.name)
+            state[treatment.name] = previous if treatment.is_dose else codes_of(treatment, previous, records)
         times = np.array([self.timing.decision_time(step) for step in range(timeline.steps)], float)
         state[roles.time] = times[layout.step]
-        treatments = self._levels(timeline.known(roles.treatment), timeline.records)
+        treatments = combined(
+            self.treatments, [codes_of(x, timeline.known(x.name), records) for x in self.treatments]
+        )
         for code, name in enumerate(self.tallies):
             state[name] = layout.count_before(treatments == code).astype(float)
         written = timeline.labels()
@@ -211,6 +228,7 @@ class Encoding:
             exact[:, j] = outcome.standardise(written[:, j])
         steps = np.arange(timeline.steps)
         measured = self.measured_steps
+        doses = [timeline.known(dose.name) for dose in self.doses]
         return Cohort(
             layout=layout,
             status=torch.as_tensor(timeline.status),
@@ -229,16 +247,21 @@ class Encoding:
             measured_steps=None if measured is None else torch.as_tensor(np.isin(steps, measured)),
             clusters=None if records.clusters is None else torch.as_tensor(records.clusters),
             propensities=None if records.propensities is None else self._propensities(timeline),
+            parts=self.parts if self.doses else (),
+            doses=torch.as_tensor(np.column_stack(doses)) if doses else None,
+            carried={name: torch.as_tensor(mask) for name, mask in carried.items() if mask.any()},
         )
 
     def _propensities(self, timeline: Timeline) -> torch.Tensor:
         """By the model's levels, of which the rare ones are one."""
         by_label = timeline.propensities()
-        level = self._levels(np.arange(by_label.shape[1], dtype=float), timeline.records)
+        level = codes_of(self.treatments[0], np.arange(by_label.shape[1], dtype=float), timeline.records)
         return torch.as_tensor(by_label @ (level[:, None] == np.arange(len(self.levels)))).float()
 
-    def _inputs(self, timeline: Timeline, for_models: bool) -> tuple[np.ndarray, dict[str, Array]]:
-        """The columns of `feature_names`, and each feature's latest value in the user's units."""
+    def _inputs(
+        self, timeline: Timeline, for_models: bool
+    ) -> tuple[np.ndarray, dict[str, Array], dict[str, np.ndarray]]:
+        """The columns of `feature_names`; each feature's latest value in its units; and where that is old."""
         width = len(self.feature_names)
         if width > MAX_FEATURES:
             raise InputError(f"The columns expand to {width} features, past the limit of {MAX_FEATURES}.")
@@ -247,10 +270,12 @@ class Encoding:
         place = 0
         flag_place = sum(len(feature.names) for feature in self.features)
         latest = {}
+        carried = {}
         for feature in self.features:
             name = feature.name
             values = timeline.known(name)
             latest[name] = feature.latest(values, timeline.layout, timeline.records.labels.get(name))
+            carried[name] = np.isnan(values) & ~np.isnan(latest[name])
             if not for_models:
                 continue
             linear_to = OUTCOMES_LINEAR_TO if name in self.roles.outcomes else COVARIATES_LINEAR_TO
@@ -259,10 +284,8 @@ class Encoding:
             if feature.flagged:
                 inputs[:, flag_place] = np.isnan(values)
                 flag_place += 1
+        for place, dose in enumerate(self.doses if for_models else (), flag_place):
+            previous = (timeline.previous_treatment(dose.name) - dose.centre) / dose.scale
+            inputs[:, place] = np.nan_to_num(previous).clip(-OUTCOMES_LINEAR_TO, OUTCOMES_LINEAR_TO)
         inputs *= timeline.at_risk[:, None]
-        return inputs, latest
-
-    def _levels(self, codes: Array, records: Records) -> Array:
-        """The table's own codes of the treatment as the model's."""
-        unnamed = self.levels.index(RARE) if RARE in self.levels else np.nan
-        return recode(codes, records.labels[self.roles.treatment], self.levels, unnamed)
+        return inputs, latest, carried

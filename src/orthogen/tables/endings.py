@@ -70,7 +70,7 @@ class Endings:
     @classmethod
     def of(cls, table: pd.DataFrame, roles: Roles, placement: Placement) -> "Endings":
         """From all the rows, also those past the follow-up, since a repeated flag belongs to the last."""
-        treated = is_written(column(table, roles.treatment))
+        treated = np.all([is_written(column(table, name)) for name in roles.treatments], axis=0)
         problems = Problems()
         flags = {}
         for name in roles.flags:

@@ -27,6 +27,10 @@ def fingerprint(cohort: Cohort) -> str:
     parts = (cohort.covariates, cohort.past_outcomes, cohort.labels, cohort.treatments, cohort.status)
     stated = [] if cohort.clusters is None else [cohort.clusters % EXACT_HALVES]
     stated += [] if cohort.propensities is None else [cohort.propensities.nan_to_num(-1)]
+    for dose, given in zip(
+        [x for x in cohort.parts if x.is_dose], () if cohort.doses is None else cohort.doses.T, strict=True
+    ):
+        stated.append(((given - dose.centre) / dose.scale).nan_to_num(0))
     return coarse_digest([cohort.layout.lengths, cohort.layout.step, *(x.numpy() for x in (*parts, *stated))])
 
 

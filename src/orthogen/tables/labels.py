@@ -34,12 +34,14 @@ def fit_outcomes(timeline: Timeline) -> list[Outcome]:
     shaping = sample_of(layout.patient[rows], SHAPING_ROWS)
     sampled = np.zeros_like(rows)
     sampled[np.flatnonzero(rows)[shaping]] = True
-    given = known_before(timeline, sampled, roles.treatment)
+    given = []
+    for name in roles.treatments:
+        values = known_before(timeline, sampled, name)
+        levels = timeline.records.labels.get(name)
+        given.append(values if levels is None else values[:, None] == np.arange(len(levels)))
     numeric = [name for name in roles.covariates + roles.static if name not in timeline.records.labels]
     columns = [known_before(timeline, sampled, name) for name in numeric[:SHAPING_COLUMNS]]
-    others = np.column_stack(
-        [given[:, None] == np.arange(len(timeline.records.labels[roles.treatment])), *columns]
-    )
+    others = np.column_stack([*given, *columns])
     others = np.nan_to_num(Scaler.fit(1.0 * others)(others)).clip(-FARTHEST_PREDICTOR, FARTHEST_PREDICTOR)
     problems = Problems()
     outcomes = []

@@ -36,7 +36,7 @@ def load(source: Source, roles: Roles, others: Sequence[str] = (), text: Sequenc
 
 def coded_columns(roles: Roles) -> list[str]:
     """Those that need a file's codes, and not their labels."""
-    return [roles.id, roles.time, *roles.outcomes, *roles.flags, *roles.numeric]
+    return [roles.id, roles.time, *roles.outcomes, *roles.flags, *roles.numeric, *roles.doses]
 
 
 def without_baseline_treatment(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
@@ -79,8 +79,11 @@ def with_timing(roles: Roles, source: Source, stated: bool) -> Roles:
         for name in roles.flags
         if among(name, made["throughout"])
     ]
-    if among(roles.treatment, made["before_treatment"]) and not made["by_visit"]:
-        problems.append(f"The treatment '{roles.treatment}' cannot be in resample's before_treatment.")
+    problems += [
+        f"The treatment '{name}' cannot be in resample's before_treatment."
+        for name in roles.treatments
+        if among(name, made["before_treatment"]) and not made["by_visit"]
+    ]
     if problems:
         raise InputError(*problems)
     if stated:  # the table's own list may be passed on whole
@@ -152,7 +155,7 @@ def load_records(
     recipe = roles.resampling
     assert recipe is not None
     wanted = Wanted([roles.id, roles.time, *recipe.inputs], codes=coded_columns(roles))
-    categorical = [roles.treatment, *roles.categorical, *text]
+    categorical = [*roles.treatments_with_levels, *roles.categorical, *text]
     sources = Sources.read(source, join, wanted, recipe, roles.spelling, categorical)
     grid = Grid.of(sources, follow_up, optional)
     table = grid.table

@@ -75,7 +75,8 @@ class Panel:
             a folder or an archive, in any of the formats in docs/files.md.
         id: The patient's column.
         time: Integers, evenly spaced numbers, or dates.
-        treatment: Two or more levels.
+        treatment: Two or more levels, or a dose. Or several such columns.
+        doses: The treatments that are continuous.
         outcome: One or several numeric or binary columns. It may be left out if there is an `event`.
         after_treatment: The columns that are measured after their own row's treatment. A wrong
             guess reverses cause and effect, so there is no default; `[]` is the paper's timing.
@@ -126,7 +127,7 @@ class Panel:
         *,
         id: str,
         time: str,
-        treatment: str,
+        treatment: Names,
         outcome: Names = (),
         after_treatment: Names | None = None,
         event: str | None = None,
@@ -154,8 +155,10 @@ class Panel:
         blanks: Marks | Mapping[str, Marks] | None = None,
         limits: str | None = None,
         resample: Mapping[str, Any] | None = None,
+        doses: Names = (),
     ) -> None:
-        for argument, name in (("id", id), ("time", time), ("treatment", treatment)):
+        treatments: list[Any] = [treatment] if isinstance(treatment, int) else listed(treatment) or [None]
+        for argument, name in (("id", id), ("time", time), ("treatment", treatments[0])):
             if not isinstance(name, str | int):
                 raise InputError(f"{argument} must be the name of one column, not {name!r}.")
         if not isinstance(discharge, bool | np.bool_):
@@ -166,7 +169,9 @@ class Panel:
         roles = Roles(
             id=id,
             time=time,
-            treatment=treatment,
+            treatment=treatments[0],
+            further_treatments=treatments[1:],
+            doses=listed(doses),
             outcomes=outcomes,
             covariates=listed(covariates),
             static=listed(static),

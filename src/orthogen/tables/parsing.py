@@ -30,7 +30,7 @@ class Selection:
         kept: The rows that count.
         readable: For some columns, the only rows whose cells may be read. One with none need not exist.
         text: The columns that hold levels; None to judge by their cells.
-        levels: The only treatment levels that are allowed; None for any.
+        levels: For some treatments, the only levels that are allowed.
         endings: Of a study that names any.
     """
 
@@ -38,7 +38,7 @@ class Selection:
     kept: np.ndarray
     readable: Mapping[str, np.ndarray] = field(default_factory=dict)
     text: set[str] | None = None
-    levels: list[str] | None = None
+    levels: Mapping[str, list[str]] = field(default_factory=dict)
     endings: Endings | None = None
 
     @classmethod
@@ -82,7 +82,7 @@ def read_records(
         problems: Those found so far.
     """
     if selection is None:
-        for name in (roles.treatment, *roles.measured):
+        for name in (*roles.treatments, *roles.measured):
             with problems.noted():
                 parse(column(table, name), roles, text=None)
         raise InputError(*problems.messages)
@@ -104,12 +104,12 @@ def read_records(
         static_since={},
         endings=selection.endings,
     )
-    for name in (roles.treatment, *roles.measured):
+    for name in (*roles.treatments, *roles.measured):
         with problems.noted():
             rows = selection.rows_of(table, name, roles)
             cells = rows_in(column(table, name), rows) if rows.any() else pd.Series(name=name, dtype=float)
-            if name == roles.treatment and selection.levels is not None:
-                require_known_levels(cells, selection.levels)
+            if name in selection.levels:
+                require_known_levels(cells, selection.levels[name])
             numbers, labels = parse(cells, roles, selection.text)
             parsed = numbers.values
             if labels is not None:
@@ -127,6 +127,10 @@ def read_records(
                 records.values[name] = np.full(len(layout), np.nan)
                 records.values[name][packed_row if rows.all() else packed_row[rows]] = parsed
     problems.raise_any()
+    if roles.further_treatments:
+        blank = np.any([np.isnan(records.values[name]) for name in roles.treatments], axis=0)
+        for name in roles.treatments:
+            records.values[name][blank] = np.nan
     return records
 
 
@@ -140,9 +144,9 @@ def parse(cells: pd.Series, roles: Roles, text: set[str] | None) -> tuple[Number
     A column of mostly numbers is numeric, so that a stray word in it is an error and not a level.
     """
     name = cells.name
-    is_numeric = name in roles.outcomes or among(name, roles.numeric) or text is not None
+    is_numeric = name in roles.outcomes or among(name, roles.numeric + roles.doses) or text is not None
     is_coded = among(name, roles.categorical) or isinstance(cells.dtype, pd.CategoricalDtype)
-    if name == roles.treatment or name in (text or ()) or (is_coded and not is_numeric):
+    if name in roles.treatments_with_levels or name in (text or ()) or (is_coded and not is_numeric):
         return read_levels(cells, roles)
     numbers = read_numbers(cells, roles.decimal, roles.limits)
     if not numbers.meant and not is_numeric:
@@ -157,14 +161,14 @@ def parse(cells: pd.Series, roles: Roles, text: set[str] | None) -> tuple[Number
 
 
 def read_levels(cells: pd.Series, roles: Roles) -> tuple[Numbers, list[str]]:
-    treatment = cells.name == roles.treatment
+    treatment = cells.name in roles.treatments
     limit = MAX_TREATMENT_LEVELS if treatment else MAX_CATEGORY_LEVELS
     parts = [cells.iloc[:LEVELS_SAMPLED], cells] if len(cells) > LEVELS_SAMPLED else [cells]
     for part in parts:  # millions of different values are refused by their first
         codes, labels = as_labels(part, dose_key if treatment else code_key)
         if len(labels) > limit:
             dose = treatment and read_numbers(part, ".").meant
-            cause = ", so it looks like a continuous dose, which OrthoGen does not model" if dose else ""
+            cause = ", so it looks like a continuous dose, which belongs under doses" if dose else ""
             count = len(labels) if len(part) == len(cells) else f"at least {len(labels)}"
             raise InputError(
                 f"Column '{cells.name}' has {count} different values, such as '{labels[0]}'{cause}. "

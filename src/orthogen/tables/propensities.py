@@ -10,7 +10,7 @@ import torch
 from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.plans.rules import level_of
+from orthogen.plans.expressions import level_of
 from orthogen.readers.cells import column, place
 from orthogen.readers.numbers import as_numbers, parse_number
 from orthogen.tables.records import Records

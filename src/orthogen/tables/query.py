@@ -15,7 +15,7 @@ from orthogen.readers.files import Source
 from orthogen.readers.numbers import require_unit
 from orthogen.readers.spelling import Marks, blanks_by_column
 from orthogen.tables.completeness import Holes
-from orthogen.tables.encoding import RARE, Encoding
+from orthogen.tables.encoding import Encoding
 from orthogen.tables.entry import first_rows, study_entry, unknown_entry
 from orthogen.tables.flags import NEVER, first_tick, flag_values
 from orthogen.tables.loading import load, load_records
@@ -25,6 +25,7 @@ from orthogen.tables.placement import Placement
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timing import Timing
+from orthogen.tables.treatments import RARE
 
 
 @dataclass(frozen=True)
@@ -170,8 +171,8 @@ def known_part(placement: Placement, since: np.ndarray, encoding: Encoding, left
     readable = {
         name: (since < 0) & (left > 1) if roles.is_after(name) else left > 0 for name in roles.measured
     }
-    readable[roles.treatment] = (since < 0) & (left > 0)
+    readable |= dict.fromkeys(roles.treatments, (since < 0) & (left > 0))
     readable |= dict.fromkeys(encoding.timing.final, np.zeros(len(since), bool))
     # With rare levels, the model cannot tell one of those from an unknown one.
-    levels = None if RARE in encoding.levels else encoding.levels
+    levels = {x.name: x.levels for x in encoding.treatments if not x.is_dose and RARE not in x.levels}
     return Selection(placement, since <= 0, readable, encoding.text_columns, levels)

@@ -64,6 +64,22 @@ class Roles:
     limits: str | None = None
     blanks: dict[str, list[str]] = field(default_factory=dict)
     resampling: Resampling | None = None
+    further_treatments: list[str] = field(default_factory=list)
+    doses: list[str] = field(default_factory=list)
+
+    @property
+    def treatments(self) -> list[str]:
+        """In parsed rows, the first is blank wherever any is."""
+        return [self.treatment, *self.further_treatments]
+
+    @property
+    def joint_treatment(self) -> str:
+        """The name that goes with a cohort's levels."""
+        return " & ".join(self.treatments)
+
+    @property
+    def treatments_with_levels(self) -> list[str]:
+        return [name for name in self.treatments if not among(name, self.doses)]
 
     @property
     def spelling(self) -> Spelling:
@@ -91,12 +107,12 @@ class Roles:
     @property
     def valued(self) -> list[str]:
         """The columns that may have blanks."""
-        return [self.treatment, *self.measured, *self.flags, *self.study_columns]
+        return [*self.treatments, *self.measured, *self.flags, *self.study_columns]
 
     @property
     def columns(self) -> list[str]:
         entry = [] if self.entry is None else [self.entry]
-        return [self.id, self.time, self.treatment, *self.measured, *self.flags, *entry]
+        return [self.id, self.time, *self.treatments, *self.measured, *self.flags, *entry]
 
     @property
     def study_columns(self) -> list[str]:
@@ -108,7 +124,7 @@ class Roles:
         """What each measured column and the treatment mean, apart from how the table spells them."""
         return {
             name: (name in self.outcomes, name in self.static, self.is_after(name), name == self.event)
-            for name in (self.treatment, *self.measured, *self.flags)
+            for name in (*self.treatments, *self.measured, *self.flags)
         }
 
     def is_after(self, name: str) -> bool:
@@ -139,6 +155,7 @@ class Roles:
             ("point_masses", list(self.point_masses), self.outcomes, "an outcome"),
             ("final", self.final or [], self.outcomes, "an outcome"),
             ("absorbing", self.absorbing, self.outcomes, "an outcome"),
+            ("doses", self.doses, self.treatments, "a treatment"),
         ):
             strays = [name for name in names if not among(name, allowed)]
             problems += [f"{option} lists '{name}', which is not {kinds}." for name in strays]
@@ -169,6 +186,8 @@ class Roles:
         ]
         if not (self.event is None) <= len(self.outcomes) <= MAX_OUTCOMES:
             problems.append(f"Name 1 to {MAX_OUTCOMES} outcomes, not {len(self.outcomes)}, or an event.")
+        if self.propensity and (self.further_treatments or self.doses):
+            problems.append("propensity is for one treatment with levels. Leave it out.")
         if self.competing is not None and self.event is None:
             problems.append(
                 f"competing needs an event for '{self.competing}' to compete with. Name it as event."

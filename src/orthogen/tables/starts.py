@@ -8,11 +8,17 @@ from torch import Tensor
 
 from orthogen.data.cohort import UNKNOWN, Cohort, shifted
 from orthogen.errors import InputError
+from orthogen.plans.expressions import as_written
 from orthogen.plans.plan import Plan
-from orthogen.plans.rules import Rule, as_written, rules_of
+from orthogen.plans.rules import Rule, rules_of
+from orthogen.tables.changes import require_sound_change
 from orthogen.tables.encoding import Encoding
 
 LEAST_TREATED = 20
+FIRST = "first"
+ALL = "all"
+POOLED = -1
+"""Stands for a step where answers pool the decisions of several."""
 
 
 def with_starts(plan: Plan, cohort: Cohort, encoding: Encoding) -> Plan:
@@ -35,6 +41,8 @@ def with_starts(plan: Plan, cohort: Cohort, encoding: Encoding) -> Plan:
     plan = starting_at(plan, steps) if steps.any() else plan
     for stage, rule in rules_of(plan):
         require_decided(plan, stage, rule, cohort, encoding)
+        if rule.reads_natural:
+            require_sound_change(plan, stage, rule, cohort)
     return plan
 
 
@@ -43,7 +51,7 @@ def starting_at(plan: Plan, steps: Tensor) -> Plan:
 
 
 def undecided(plan: Plan, stage: int, cohort: Cohort) -> Tensor:
-    return plan.faces(cohort, stage) & (plan.assigned(cohort, stage) == UNKNOWN)
+    return plan.faces(cohort, stage) & dict(rules_of(plan))[stage].undecided(cohort)
 
 
 def nobody_has(columns: Iterable[str], cohort: Cohort) -> Tensor:
@@ -65,7 +73,7 @@ def require_decided(plan: Plan, stage: int, rule: Rule, cohort: Cohort, encoding
     if not blank:
         raise InputError(f"{place}: it divides zero by zero for {patients}, first at {first}.")
     name = max(blank, key=lambda name: int(cohort.state[name][rows].isnan().sum()))
-    lack = "have no previous value of" if name == encoding.roles.treatment else "have never had measured"
+    lack = "have no previous value of" if name in encoding.roles.treatments else "have never had measured"
     raise InputError(
         f"{place}: it reads '{name}', which {patients} {lack} when the rule applies, first at {first}. "
         f'Say what they get, as in "LEVEL if missing({as_written(name)}) else {rule.text[:80]}".'
@@ -97,10 +105,11 @@ def takers_by_start(plan: Plan, cohort: Cohort) -> Tensor:
 
 def require_followers(plan: Plan, cohort: Cohort, step: int, encoding: Encoding) -> None:
     followers = cohort.by_step(plan.followed(cohort))
-    counts = followers[step].tolist()
+    counts = (followers.sum(0) if step == POOLED else followers[step]).tolist()
     if counts[-1]:
         return
     timing = encoding.timing
+    start = "any time" if step == POOLED else f"{encoding.roles.time} {timing.decision_time(step)}"
     others = followers[:, -1]
     way_out = "Try a shorter plan, or one that the data contain."
     if others.any():
@@ -108,7 +117,7 @@ def require_followers(plan: Plan, cohort: Cohort, step: int, encoding: Encoding)
         way_out = f"Try at={timing.decision_time(best)}, from where {int(others[best])} do, or another plan."
     raise InputError(
         f"Nobody follows plan '{plan.name}' through its step {counts.index(0) + 1} from "
-        f"{encoding.roles.time} {timing.decision_time(step)} "
+        f"{start} "
         f"({', '.join(map(str, counts))} patients by step). {way_out}"
     )
 
@@ -126,7 +135,7 @@ def require_start(encoding: Encoding, plan: str, tau: int, step: int, starts: li
     if step in starts:
         return
     timing = encoding.timing
-    cause = "at that time nobody has a treatment for it, or a value that its rule reads"
+    cause = "at that time nobody is eligible, or has a treatment for it or a value that its rule reads"
     way_out = f"Use at={listed_times(encoding, starts)}"
     if step not in origins_of(encoding, tau):
         lengths = [end - step for end in encoding.label_steps if end > step]

@@ -1,6 +1,5 @@
 """Divides a study's patients by a column or a condition, as it stands at each decision."""
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orthogen.data.cohort import UNKNOWN
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.plans.rules import Rule, as_written
+from orthogen.plans.expressions import Condition, as_written
+from orthogen.plans.vocabulary import UNDECIDED
 from orthogen.readers.cells import fold
 from orthogen.tables.design import Design
 from orthogen.tables.disclosure import Readings, common_values, roundest
+from orthogen.tables.starts import POOLED
 
 MOST_GROUPS = 50
 MOST_VALUES = 6  # a number with more is cut in thirds
@@ -35,7 +35,7 @@ def subgroups_of(by: object, design: Design, step: int) -> dict[str, Subgroup]:
     vocabulary = design.encoding.vocabulary
     cluster = design.encoding.roles.cluster
     cohort = design.cohort
-    origins = torch.stack([plan.origins(cohort) for plan in design.plans.values()]).any(0).numpy()
+    origins = design.origins.numpy()
     name = next((name for name in vocabulary.columns if fold(name) == fold(by)), None)
     if name == design.encoding.roles.time:
         raise InputError(f"'{name}' is the time, so it makes no subgroups. Ask about each time with at=.")
@@ -46,7 +46,10 @@ def subgroups_of(by: object, design: Design, step: int) -> dict[str, Subgroup]:
     else:
         values = cohort.state[name].numpy()
         readings = Readings.of(values[origins], cohort.layout.patient[origins])
-        then = values[cohort.at(step).numpy() & ~np.isnan(values)]
+        then = values[
+            (design.first_origins if step == POOLED else cohort.at(step) & design.origins).numpy()
+            & ~np.isnan(values)
+        ]
         groups = by_column(as_written(name), values, readings, then, vocabulary.columns[name])
     found = {
         label: Subgroup(torch.from_numpy(rows), f" with {text}")
@@ -62,9 +65,9 @@ def subgroups_of(by: object, design: Design, step: int) -> dict[str, Subgroup]:
 
 
 def by_condition(text: str, design: Design) -> dict[str, tuple[np.ndarray, str]]:
-    vocabulary = replace(design.encoding.vocabulary, levels=["0", "1"])
+    vocabulary = design.encoding.vocabulary
     try:
-        holds = Rule(f"1 if ({text}) else 0", vocabulary)(design.cohort).numpy()
+        holds = Condition(text, vocabulary).truth(design.cohort).numpy()
     except InputError as error:
         raise InputError(
             f"The subgroup '{text[:80]}' is not a column of the study ({', '.join(vocabulary.columns)}), "
@@ -73,7 +76,7 @@ def by_condition(text: str, design: Design) -> dict[str, tuple[np.ndarray, str]]
     return {
         "yes": (holds == 1, text),
         "no": (holds == 0, f"not ({text})"),
-        "(missing)": (holds == UNKNOWN, f"a blank in ({text})"),
+        "(missing)": (holds == UNDECIDED, f"a blank in ({text})"),
     }
 
 

@@ -69,8 +69,8 @@ class Timeline:
         record = self._previous_record if self.roles.is_after(name) else self._own_record
         return pick(self.records.values[name], record[rows])
 
-    def previous_treatment(self) -> Array:
-        return pick(self.records.values[self.roles.treatment], self._previous_record)
+    def previous_treatment(self, name: str | None = None) -> Array:
+        return pick(self.records.values[name or self.roles.treatment], self._previous_record)
 
     def propensities(self) -> Array:
         """Those that the user knows for each step's treatment, by the table's own levels, (rows, levels)."""

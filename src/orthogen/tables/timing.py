@@ -48,7 +48,7 @@ class Timing:
 
     @classmethod
     def of(cls, records: Records, roles: Roles) -> "Timing":
-        empty = [n for n in (roles.treatment, *roles.outcomes) if not records.written(n).any()]
+        empty = [n for n in (*roles.treatments, *roles.outcomes) if not records.written(n).any()]
         if empty:
             raise InputError(*(f"Column '{name}' is blank in every row." for name in empty))
         final = [name for name in roles.outcomes if is_final(records, roles, name)]

@@ -60,7 +60,12 @@ def run(options: Namespace) -> None:
     tables = []
     for plan in options.plan + options.levels or model.plans:
         prediction = model.predict(
-            patients, plan, options.draws, horizon=options.horizon, force=options.force
+            patients,
+            plan,
+            options.draws,
+            horizon=options.horizon,
+            natural=options.natural,
+            force=options.force,
         )
         tables.append(
             prediction_table(prediction, thresholds(options, model), options.quantiles, options.curve)

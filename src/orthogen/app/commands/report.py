@@ -3,11 +3,11 @@
 from argparse import Namespace
 
 from orthogen.app.commands.options import require_output, thresholds
-from orthogen.app.report import Question, render_report
+from orthogen.app.report import Question, Report
 from orthogen.app.study import Study
 from orthogen.estimator import load
 from orthogen.storage.folder import REPORT, model_files
-from orthogen.system.files import write_text
+from orthogen.system.files import atomic, write_text
 
 
 def run(options: Namespace) -> None:
@@ -23,6 +23,14 @@ def run(options: Namespace) -> None:
         study.panel if study else None,
         options.among,
         options.by,
+        options.reference,
     )
-    write_text(path, render_report(model, question))
-    print(f"Wrote {path}")
+    report = Report.of(model, question)
+    files = {} if options.export is None else {options.export / name: x for name, x in report.files().items()}
+    for file in files:
+        require_output(file, options.overwrite, inputs)
+    write_text(path, report.html)
+    for file, content in files.items():
+        with atomic(file) as temporary:
+            temporary.write_bytes(content)
+    print(f"Wrote {path}" + (f", and {len(files)} tables and figures in {options.export}" if files else ""))

@@ -92,9 +92,11 @@ class Readings(nn.Module):
         super().__init__()
         self.levels = repertoire.levels
         self.curved = shape.past_outcomes
-        self.rules = [rule for rule in repertoire.rules if isinstance(rule, Rule)]
+        self.rules = [rule for rule in repertoire.rules if isinstance(rule, Rule) and rule.is_simple]
         if len(self.rules) < len(repertoire.rules):
-            raise InputError("gnet can simulate levels and written rules, and no other policy.")
+            raise InputError(
+                "gnet can simulate levels, and written rules on the latest values for one treatment."
+            )
         self.names = sorted({name for rule in self.rules for name in rule.reads + rule.tests})
         self.register_buffer(
             "weight", torch.zeros(shape.token + 1 + len(BENDS) * self.curved, len(self.names))

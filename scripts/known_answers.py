@@ -1,6 +1,7 @@
 """Other packages' example tables, beside the answers that they are known to have."""
 
 import argparse
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,11 +57,12 @@ def rows_of(case: Case) -> Iterator[dict[str, Any]]:
     model = og.Estimator(plans, compare=False).fit(case.panel)
     for plan, (_, known) in case.known.items():
         answer = model.average(plan, force=True)
+        figures = {key: getattr(answer, key) for key in ("estimate", "lower", "upper")}
         yield {
             "table": case.name,
             "plan": plan,
             "known": known,
-            **{key: round(getattr(answer, key), 3) for key in ("estimate", "lower", "upper")},
+            **{key: None if math.isnan(x) else round(x, 3) for key, x in figures.items()},
             "inside": bool(answer.lower <= known <= answer.upper),
             "withheld": not answer.supported,
         }

@@ -129,7 +129,7 @@ def mean_marks(name, wrong_propensity=(0,) * TAU, wrong_law=(0,) * TAU):
     law = SimpleNamespace(family=Eventful(Bernoulli(), 2))
     problem = SimpleNamespace(settings=Settings(method=MethodSettings(ratio_cap=None)))
     nuisances = SimpleNamespace(problem=problem, continuation=lambda plan: [[law] * TAU])
-    plan = study_plan("plan", list(map(str, PLAN)), cohort, encoding)
+    plan = study_plan("plan", list(map(str, PLAN)), cohort, encoding, None)
     windows = Tabled(
         nuisances, plan, cohort, torch.zeros(len(cohort), dtype=torch.long), {"chances": chances}
     )

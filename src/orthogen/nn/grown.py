@@ -43,7 +43,7 @@ class Grown(nn.Module):
         return len(self.column)
 
     def forward(self, x: Tensor) -> Tensor:
-        return Basis(self.column, self.form)(x) @ self.weight
+        return Basis(self.column, self.form)(x, skip_constants=False) @ self.weight
 
     def grow(self, output: int, x: Tensor, tiers: Tensor, y: Tensor, weight: Tensor, logistic: bool) -> None:
         """Finds the terms of one output, among the columns of `x` whose tier is not UNSEARCHED."""

@@ -25,8 +25,8 @@ class Basis:
     def __len__(self) -> int:
         return len(self.column)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """From (rows, columns) to (rows, terms)."""
+    def __call__(self, x: Tensor, skip_constants: bool = True) -> Tensor:
+        """From (rows, columns) to (rows, terms). Skipping constant factors is quicker, but stalls a GPU."""
         by_column = x.T.contiguous()  # whole rows are far quicker to gather
         form = self.form.to(x.dtype)
 
@@ -37,6 +37,9 @@ class Basis:
 
         values = factor(slice(None), 0)
         for place in range(1, self.column.shape[1]):
+            if not skip_constants:
+                values.mul_(factor(slice(None), place))
+                continue
             terms = form[:, place, 1].nonzero()[:, 0]  # a factor without a slope is the constant
             for term, own in zip(terms.tolist(), factor(terms, place), strict=True):
                 values[term] *= own

@@ -26,6 +26,9 @@ $(READY): requirements.txt pyproject.toml
 	$(PY) -m pip install --quiet --no-deps -e .
 	touch $@
 
+# glibc then keeps freed arrays for reuse, which saves the tests many page faults.
+test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
+test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: $(READY)
 	$(PY) -m pytest -n 2 --dist loadfile
 

@@ -38,7 +38,10 @@ def follow(page):
             Path("demo/own.yaml").write_text(code)
             command("check", "demo/own.yaml")
         elif language == "sh":
-            for line in code.replace("--patients 5000", "--patients 600").splitlines():
+            code = code.replace("--patients 5000", "--patients 600").replace(
+                "--trial", "--trial --patients 500"
+            )
+            for line in code.splitlines():
                 arguments = shlex.split(line)[1:]
                 smaller = TINY if arguments[0] == "run" and "dataset=walk" not in arguments else []
                 command(*arguments, *smaller)

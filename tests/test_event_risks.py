@@ -121,8 +121,8 @@ def mean_marks(name, wrong_propensity=(0,) * TAU, wrong_law=(0,) * TAU):
                 table[row, code] = chance(kind, (*history, a), -error)
 
     class Tabled(Windows):
-        def _views(self, law, fold, rows, stage):
-            laws = [continuation(histories[row], wrong_law[stage]) for row in rows]
+        def _views(self, law, fold, rows, rest):
+            laws = [continuation(histories[row], wrong_law[TAU - rest.tau]) for row in rows]
             views = [np.log([*first, *rest + 1e-30, high / (1 - high)]) for first, rest, high in laws]
             return torch.tensor(np.array(views)).float()
 

@@ -57,7 +57,7 @@ class Estimator:
     """Learns the distribution of an outcome under each plan, given a patient's history.
 
     Args:
-        plans: Each plan's steps, as treatment levels "natural" for usual care, or rules such as
+        plans: Each plan's steps, as treatment levels, "natural" for usual care, or rules such as
             "1 if dbp < 50 else 0". With several treatments, a step is a mapping. See docs/plans.md.
         learner: `orthogen`, `pi`, `ra`, `iptw`, `naive` or `gnet`; or a `Learner` or `Method` of your own.
         backbone: `nf` or `dm`; or your own `Backbone` class, or a partial of it.

@@ -56,7 +56,7 @@ class Analysis:
     def population(self, among: str, panel: Panel | None, at: At) -> Population:
         survey = self.survey if panel is None else self._recognise(panel)
         population = Population(self.study, self.study.evidence.tallies, among, survey)
-        if (at == FIRST) == (self.study.request.at == FIRST):
+        if self.study.request.has_same_entries(at):
             return population
         if self.other_start is None:
             kept = 'only for at="first"' if at != FIRST else 'for at="first" only if it was fitted with that'

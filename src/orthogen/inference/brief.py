@@ -168,6 +168,10 @@ class Brief:
         problems.raise_any()
         return steps
 
+    def has_same_entries(self, at: object) -> bool:
+        """Whether `at` lets patients enter as the fit did: at their first eligible time only, or not."""
+        return (at == FIRST) == (self.at == FIRST)
+
     def starts(self, design: Design, plan: str, decision: int) -> Tensor:
         """A mask of the rows from which a plan's answers start by default."""
         origins = design.plans[plan].origins(design.cohort)

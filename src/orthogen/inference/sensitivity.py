@@ -23,7 +23,6 @@ from orthogen.inference.workings import counted_origins
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import Rule
 from orthogen.tables.query import Query
-from orthogen.tables.starts import FIRST
 
 SHOWN = (1, 1.1, 1.25, 1.5, 2, 3, 5)
 SEARCHED = np.geomspace(1, STRENGTHS[-1], 461)  # half a percent apart
@@ -107,9 +106,7 @@ def of_population(
     answer = population.estimate(asked)
     standing = population.standing(asked.plans, asked.at)
     model = population.model
-    if standing.slot != model.plans[asked.plans[0]].decision or (asked.at == FIRST) != (
-        model.request.at == FIRST
-    ):
+    if standing.slot != model.plans[asked.plans[0]].decision or not model.request.has_same_entries(asked.at):
         stored = ()
     points = np.append(strengths, SEARCHED)
     sides = []

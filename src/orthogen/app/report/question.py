@@ -15,7 +15,6 @@ from orthogen.inference.questions import Asked, At, Statistic
 from orthogen.tables.outcomes import choose_threshold
 from orthogen.tables.panel import Panel
 from orthogen.tables.roles import Roles
-from orthogen.tables.starts import FIRST
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Subject:
         """Whether it is asked from the time zero that the model describes."""
         at = self.question.at
         slots = [slot_of(self.model, name, at) == plan.decision for name, plan in self.fitted.plans.items()]
-        return at is None or (all(slots) and (at == FIRST) == (self.fitted.request.at == FIRST))
+        return at is None or (all(slots) and self.fitted.request.has_same_entries(at))
 
     @property
     def appraisal(self) -> Appraisal | None:

@@ -180,6 +180,16 @@ def test_finished_work_is_reused_and_damaged_or_stale_work_is_not(tmp_path, monk
     )
 
 
+def test_another_cap_refits_only_what_meets_a_ratio(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTHOGEN_CACHE", str(tmp_path / "cache"))
+    stagewise = ["continuation=stagewise", "method.warm_start=false"]
+    first = run(tmp_path / "first", *stagewise)
+    capped = run(tmp_path / "capped", *stagewise, "method.ratio_cap=1.5")
+    alone = run(tmp_path / "alone", *stagewise, "method.ratio_cap=1.5", "cache=false")
+    assert capped["scores"] == alone["scores"] != first["scores"]
+    assert {title.rpartition("/")[2] for title in trained(tmp_path / "capped")} == {"orthogen"}
+
+
 def test_the_key_follows_every_setting_and_no_learner():
     job = Job.composed([])
     keys = {

@@ -27,6 +27,7 @@ from orthogen.training.settings import SYNONYMS, TrainerSettings
 
 NAMED_GROUPS = ("dataset", "backbone", "recipe", "encoder")
 PROPENSITY_SECTIONS = ("encoder", "trainer", "method", "propensity", "callbacks")
+CLIPPING = ("propensity_floor", "ratio_cap")
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,17 @@ class Job:
     @property
     def propensity_key(self) -> str:
         """The propensity knows no horizon and no backbone, so jobs that differ only in those share this."""
-        sections = {name: self.described[name] for name in PROPENSITY_SECTIONS}
+        sections = {name: self._unclipped[name] for name in PROPENSITY_SECTIONS}
         return settings_key(sections, METHOD_VERSION, self.seed)
+
+    @property
+    def stage_key(self) -> str:
+        """Stagewise continuations meet no ratio, so a sweep of the cap or the floor fits them once."""
+        return job_key(self._unclipped, self.tau, self.seed, METHOD_VERSION)
+
+    @property
+    def _unclipped(self) -> dict[str, Description]:
+        return self.described | {"method": without(self.described["method"], CLIPPING)}
 
     @property
     def title(self) -> str:

@@ -30,6 +30,7 @@ def run_replicate(
     surroundings = [patients, engine_digest(), runtime.device.type]
     cache = Cache([job.key, data, *surroundings], use_cache)
     propensities = Cache([job.propensity_key, *surroundings], use_cache)
+    stages = Cache([job.stage_key, data, *surroundings], use_cache)
     named = benchmark.named_plan
     # A policy has no name that another job could know it by.
     shareable = len(named.levels) == named.tau
@@ -39,6 +40,8 @@ def run_replicate(
         store = cache if task.plan else all_horizons
         if task.part == "propensity":
             store = propensities
+        elif task.part == "continuation" and task.plan:
+            store = stages
         return store.weights([task.title, job.method_key(task.method)], fit)
 
     start = time.perf_counter()
@@ -69,6 +72,6 @@ def run_replicate(
             round(ratio, 4) for ratio in windows.ratios[windows.origins].mean(0).tolist()
         ]
     measured["seconds"] = {"fit": fitted - start, "evaluate": time.perf_counter() - fitted}
-    measured["reused"] = cache.hits + propensities.hits + all_horizons.hits > 0
+    measured["reused"] = any(store.hits for store in (cache, propensities, stages, all_horizons))
     plot_samples(samples, scorer.truth).savefig(folder / "distributions.png", dpi=110)
     return measured

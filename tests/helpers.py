@@ -17,7 +17,7 @@ from orthogen.data.cohort import Cohort
 from orthogen.learning.problem import Problem
 from orthogen.learning.settings import MethodSettings, Settings
 from orthogen.nn.flow import FlowSettings
-from orthogen.tables.disclosure import Readings
+from orthogen.scales.disclosure import Readings
 from orthogen.training.runtime import Runtime
 from orthogen.training.settings import TrainerSettings
 

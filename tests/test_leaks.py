@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 
 import orthogen as og
 from orthogen.benchmarks.plots import plot_samples
-from orthogen.tables.disclosure import roundest
-from orthogen.tables.features import Feature
-from orthogen.tables.outcomes import Outcome
+from orthogen.scales.disclosure import roundest
+from orthogen.scales.features import Feature
+from orthogen.scales.outcomes import Outcome
 
 PLANTED = {"creat": 987.654, "dose": 731.25, "rare_lab": 456.789, "among_codes": 613.37, "Y": 86420.97}
 STUDY = """

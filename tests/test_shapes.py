@@ -11,7 +11,7 @@ from scipy.special import expit
 import orthogen as og
 from orthogen.app.check import check_study
 from orthogen.diagnostics.calibration import judge_pit
-from orthogen.tables.warps import Warp
+from orthogen.scales.warps import Warp
 
 INF = np.inf
 

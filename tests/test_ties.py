@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import orthogen as og
-from orthogen.tables.outcomes import Outcome
+from orthogen.scales.outcomes import Outcome
 
 RECORDINGS = {
     "no cost for most": (

@@ -39,10 +39,10 @@ from orthogen.learning.settings import Settings
 from orthogen.nn.backbone import BackboneFactory
 from orthogen.nn.encoder import EncoderFactory
 from orthogen.readers.files import Source
+from orthogen.scales.outcomes import choose_threshold
 from orthogen.storage.conversion import from_saved, to_saved
 from orthogen.storage.folder import read_folder, write_folder
 from orthogen.tables.design import Design
-from orthogen.tables.outcomes import choose_threshold
 from orthogen.tables.panel import Panel, listed
 from orthogen.tables.query import Query, Reading
 from orthogen.training.devices import choose_device, torch_threads

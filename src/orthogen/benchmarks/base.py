@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from orthogen.benchmarks.exams import Exam
 from orthogen.data.cohort import UNKNOWN, Cohort
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
@@ -22,7 +23,7 @@ Oracle = Callable[[int, np.random.Generator], Array]
 
 @dataclass(frozen=True)
 class Benchmark:
-    """One replicate. With an oracle it is scored by Wasserstein cost, and otherwise by CRPS.
+    """One replicate. Unless it has an `exam`, it is scored by Wasserstein cost, or without an oracle by CRPS.
 
     Attributes:
         train: The patients to fit.
@@ -32,8 +33,10 @@ class Benchmark:
         origin: The step at which it starts for the test patients.
         draws: Samples per test patient.
         oracle: The truth, if it is known.
-        named: The plan that shared networks are fitted for, if it is not `plan`. It may be no shorter.
-            One fit serves every replicate that has the same patients and the same `named`.
+        named: The plan or plans that shared networks are fitted for, if that is not `plan`. One fit serves
+            every replicate that has the same patients, `named` and `horizon`.
+        horizon: The most steps that they answer for, if that is more than any of those plans has.
+        exam: Its own questions and score, which take the place of `origin`, `draws` and `oracle`.
     """
 
     train: Cohort
@@ -43,11 +46,15 @@ class Benchmark:
     origin: int
     draws: int
     oracle: Oracle | None = None
-    named: Plan | None = None
+    named: Plan | tuple[Plan, ...] | None = None
+    horizon: int = 1
+    exam: Exam | None = None
 
     @property
-    def named_plan(self) -> Plan:
-        return self.named or self.plan
+    def named_plans(self) -> tuple[Plan, ...]:
+        if isinstance(self.named, tuple):
+            return self.named
+        return (self.named or self.plan,)
 
 
 @dataclass

@@ -9,7 +9,15 @@ from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 
 PATIENTS_SHOWN = 4
-COLOURS = {"pi": "#0072B2", "ra": "#56B4E9", "iptw": "#E69F00", "orthogen": "#D55E00", "naive": "#999999"}
+ANSWERS_SHOWN = 3000
+COLOURS = {
+    "pi": "#0072B2",
+    "ra": "#56B4E9",
+    "iptw": "#E69F00",
+    "orthogen": "#D55E00",
+    "naive": "#999999",
+    "gnet": "#009E73",
+}
 
 
 def plot_samples(samples: Mapping[str, Array], truth: Array) -> Figure:
@@ -38,4 +46,18 @@ def plot_samples(samples: Mapping[str, Array], truth: Array) -> Figure:
         axes.set(yticks=[], xlabel=f"outcome {j + 1}, standardised", title=title if j == 0 else "")
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    return figure
+
+
+def plot_answers(answers: Mapping[str, Array], truth: Array, quantity: str) -> Figure:
+    """Each learner's answers against the true ones, for evenly spaced questions."""
+    shown = slice(None, None, 1 + len(truth) // ANSWERS_SHOWN)
+    figure = Figure((0.8 + 2.6 * len(answers), 3.2), layout="constrained")
+    panels = figure.subplots(1, len(answers), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, (name, predicted) in zip(panels, answers.items(), strict=True):
+        axes.scatter(truth[shown], predicted[shown], 4, COLOURS.get(name), alpha=0.4, linewidths=0)
+        axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
+        axes.set(title=name, xlabel="true")
+    panels[0].set_ylabel("predicted")
+    figure.suptitle(quantity)
     return figure

@@ -1,23 +1,24 @@
 """Scores samples on a benchmark's test patients. Nothing here reaches training."""
 
-import math
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 
 from orthogen.benchmarks.base import Benchmark, stream
 from orthogen.benchmarks.baseline import followers, linear_gaussian, outcomes_after
+from orthogen.benchmarks.exams import Exam, worst_share
 from orthogen.benchmarks.metrics import crps, gaussian_crps, wasserstein
+from orthogen.benchmarks.plots import plot_samples
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.learning.method import Predictor
 from orthogen.training.seeds import derive_seed
 
-WORST_SHARE = 0.02
 
-
-class Scorer:
+class Scorer(Exam):
     """Every learner meets the same patients, the same oracle draws and the same noise, on any device."""
 
     def __init__(self, benchmark: Benchmark, seed: int, device: torch.device | str = "cpu") -> None:
@@ -42,6 +43,16 @@ class Scorer:
             return benchmark.oracle(benchmark.draws, stream(self.seed, "oracle"))
         return outcomes_after(self.patients, benchmark.plan, benchmark.origin)[:, None]
 
+    @property
+    def patients_scored(self) -> int:
+        return len(self.patients)
+
+    def answer(self, predictors: Sequence[Predictor]) -> Array:
+        return self.sample(predictors[0])
+
+    def plot(self, answers: Mapping[str, Array]) -> Figure:
+        return plot_samples(answers, self.truth)
+
     def sample(self, predictor: Predictor) -> Array:
         generator = torch.Generator().manual_seed(derive_seed(self.seed, "evaluation"))
         return predictor.sample(self.patients, self.rows, self.benchmark.draws, generator).double().numpy()
@@ -55,14 +66,12 @@ class Scorer:
     def score(self, samples: Array) -> float:
         return float(self.patient_scores(samples).mean())
 
-    def figures(self, samples: Array) -> dict[str, float]:
-        """The mean score, the median patient's, and the share of the total that the worst 2% carry."""
-        scores = np.sort(self.patient_scores(samples))
-        worst = scores[-math.ceil(WORST_SHARE * len(scores)) :]
+    def figures(self, answers: Array) -> dict[str, float]:
+        scores = np.sort(self.patient_scores(answers))
         return {
             "score": float(scores.mean()),
             "median": float(np.median(scores)),
-            "worst_share": float(worst.sum() / scores.sum()),
+            "worst_share": worst_share(scores),
         }
 
     def floor(self) -> float | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
-from orthogen.tables.disclosure import roundest
+from orthogen.scales.disclosure import roundest
 
 LEAST_EXPECTED = 8.0  # takers, where there are none; each doubling of the places searched adds one
 MOST_EXCEPTIONS = 4  # takers beyond an edge, who may be errors in the table

@@ -7,11 +7,11 @@ import numpy as np
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.treatments import Treatment
 from orthogen.readers.cells import among
+from orthogen.scales.features import Feature
+from orthogen.scales.outcomes import Outcome
+from orthogen.scales.shapes import Stated
 from orthogen.tables.encoding import Encoding
-from orthogen.tables.features import Feature
-from orthogen.tables.outcomes import Outcome
 from orthogen.tables.panel import Panel
-from orthogen.tables.roles import Stated
 from orthogen.tables.treatments import RARE
 
 SPIKES_SHOWN = 4

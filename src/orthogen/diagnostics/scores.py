@@ -15,7 +15,7 @@ from orthogen.learning.spread import mean_gap
 from orthogen.learning.windows import Windows
 from orthogen.nn.linear import Examples, FixedLinear
 from orthogen.plans.plan import Plan
-from orthogen.tables.outcomes import Outcome
+from orthogen.scales.outcomes import Outcome
 
 DRAWS = (16, 100)  # the least and the most
 DRAWS_IN_ALL = 100_000

@@ -144,7 +144,8 @@ class Job:
             seed=self.seed,
             corruption=self.corruption,
             runtime=runtime,
-            plans=(benchmark.named_plan,),
+            plans=benchmark.named_plans,
+            horizon=benchmark.horizon,
         )
 
 

@@ -1,14 +1,15 @@
 """One replicate: fit the learners, and score them on the test patients."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from orthogen.benchmarks.base import Benchmark
-from orthogen.benchmarks.plots import plot_samples
+from orthogen.benchmarks.exams import Exam
 from orthogen.benchmarks.scoring import Scorer
+from orthogen.errors import InputError
 from orthogen.experiment.cache import Cache, content_digest, engine_digest
 from orthogen.experiment.job import Job
 from orthogen.experiment.keys import settings_key
@@ -16,7 +17,59 @@ from orthogen.experiment.results import Measured
 from orthogen.experiment.saved import save_run
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.windows import Windows
+from orthogen.plans.plan import Plan
+from orthogen.plans.rules import Rule
 from orthogen.training.runtime import Runtime, State, Task
+
+
+def stage_names(plans: Sequence[Plan]) -> list[list[object]] | None:
+    """None if a stage is a policy of the user's own, which has no name that another job could know."""
+    names: list[list[object]] = []
+    for plan in plans:
+        if not all(isinstance(stage, int | Rule) for stage in plan.stages):
+            return None
+        names.append([stage.text if isinstance(stage, Rule) else stage for stage in plan.stages])
+    return names
+
+
+class Stores:
+    """Where a job's networks and scores are cached. Each is shared with all jobs that would give the same."""
+
+    def __init__(self, job: Job, benchmark: Benchmark, runtime: Runtime, enabled: bool) -> None:
+        data = job.dataset.fingerprint()
+        patients = [content_digest(split) for split in (benchmark.train, benchmark.validation)]
+        surroundings = [patients, engine_digest(), runtime.device.type]
+        dataset_key = settings_key({"dataset": job.described["dataset"]}, job.tau, job.seed)
+        named = stage_names(benchmark.named_plans)
+        self.job = job
+        self.own = Cache([job.key, data, *surroundings], enabled)
+        self.propensities = Cache([job.propensity_key, *surroundings], enabled)
+        self.stages = Cache([job.stage_key, data, *surroundings], enabled)
+        self.floors = Cache([dataset_key, data, engine_digest()], enabled)
+        self.all_horizons = self.own
+        if named is not None:
+            self.all_horizons = Cache([job.fit_key, named, benchmark.horizon, *surroundings], enabled)
+
+    @property
+    def reused(self) -> bool:
+        return any(store.hits for store in (self.own, self.propensities, self.stages, self.all_horizons))
+
+    def remember(self, task: Task, fit: Callable[[], State]) -> State:
+        store = self.own if task.plan else self.all_horizons
+        if task.part == "propensity":
+            store = self.propensities
+        elif task.part == "continuation" and task.plan:
+            store = self.stages
+        return store.weights([task.title, self.job.method_key(task.method)], fit)
+
+
+def require_examinable(job: Job, exam: Exam) -> None:
+    for method in job.methods if exam.asks_any_plan else ():
+        if not method.serves_all(job.settings):
+            raise InputError(
+                f"This data set asks about many plans, and '{method.name}' is fitted for one at a time. "
+                "Use recipe=tuned with continuation=shared, or a method that serves all plans."
+            )
 
 
 def run_replicate(
@@ -24,46 +77,32 @@ def run_replicate(
 ) -> Measured:
     plan = benchmark.plan
     plan.require_support(benchmark.train)
-    scorer = Scorer(benchmark, job.seed, runtime.device)
-    data = job.dataset.fingerprint()
-    patients = [content_digest(split) for split in (benchmark.train, benchmark.validation)]
-    surroundings = [patients, engine_digest(), runtime.device.type]
-    cache = Cache([job.key, data, *surroundings], use_cache)
-    propensities = Cache([job.propensity_key, *surroundings], use_cache)
-    stages = Cache([job.stage_key, data, *surroundings], use_cache)
-    named = benchmark.named_plan
-    # A policy has no name that another job could know it by.
-    shareable = len(named.levels) == named.tau
-    all_horizons = Cache([job.fit_key, named.levels, *surroundings], use_cache) if shareable else cache
-
-    def remember(task: Task, fit: Callable[[], State]) -> State:
-        store = cache if task.plan else all_horizons
-        if task.part == "propensity":
-            store = propensities
-        elif task.part == "continuation" and task.plan:
-            store = stages
-        return store.weights([task.title, job.method_key(task.method)], fit)
+    exam = benchmark.exam or Scorer(benchmark, job.seed, runtime.device)
+    require_examinable(job, exam)
+    stores = Stores(job, benchmark, runtime, use_cache)
 
     start = time.perf_counter()
-    nuisances = Nuisances(job.problem(benchmark, replace(runtime, remember=remember)))
-    predictors = {method.name: method.predictor(nuisances, plan) for method in job.methods}
-    fitted = time.perf_counter()
-    save_run(folder, job, benchmark, predictors)
-
-    samples = {name: scorer.sample(predictor) for name, predictor in predictors.items()}
-    figures = {
-        name: cache.value([name, job.method_key(name)], partial(scorer.figures, drawn))
-        for name, drawn in samples.items()
+    nuisances = Nuisances(job.problem(benchmark, replace(runtime, remember=stores.remember)))
+    predictors = {
+        method.name: [method.predictor(nuisances, asked) for asked in (plan, *exam.rivals)]
+        for method in job.methods
     }
-    dataset_key = settings_key({"dataset": job.described["dataset"]}, job.tau, job.seed)
+    fitted = time.perf_counter()
+    save_run(folder, job, benchmark, {name: own[0] for name, own in predictors.items()})
+
+    answers = {name: exam.answer(own) for name, own in predictors.items()}
+    figures = {
+        name: stores.own.value([name, job.method_key(name)], partial(exam.figures, given))
+        for name, given in answers.items()
+    }
     measured: Measured = {
-        "metric": scorer.metric,
+        "metric": exam.metric,
         "scores": {name: found["score"] for name, found in figures.items()},
         "medians": {name: found["median"] for name, found in figures.items()},
         "worst_shares": {name: found["worst_share"] for name, found in figures.items()},
-        "floor": Cache([dataset_key, data, engine_digest()], use_cache).value("floor", scorer.floor),
-        "baseline": scorer.baseline(),
-        "patients_scored": len(scorer.patients),
+        "floor": stores.floors.value("floor", exam.floor),
+        "baseline": exam.baseline(),
+        "patients_scored": exam.patients_scored,
         "mean_ratio": None,
     }
     if any(getattr(method, "uses_propensity", False) for method in job.methods):
@@ -72,6 +111,6 @@ def run_replicate(
             round(ratio, 4) for ratio in windows.ratios[windows.origins].mean(0).tolist()
         ]
     measured["seconds"] = {"fit": fitted - start, "evaluate": time.perf_counter() - fitted}
-    measured["reused"] = any(store.hits for store in (cache, propensities, stages, all_horizons))
-    plot_samples(samples, scorer.truth).savefig(folder / "distributions.png", dpi=110)
+    measured["reused"] = stores.reused
+    exam.plot(answers).savefig(folder / "distributions.png", dpi=110)
     return measured

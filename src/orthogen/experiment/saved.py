@@ -28,7 +28,7 @@ from orthogen.plans.repertoire import Repertoire
 from orthogen.system.files import atomic
 from orthogen.training.devices import choose_device
 
-RUN_MODEL_FORMAT = 1
+RUN_MODEL_FORMAT = 2
 MODEL_FILE = "model.safetensors"
 
 
@@ -54,7 +54,8 @@ def save_run(folder: Path, job: Job, benchmark: Benchmark, predictors: Mapping[s
         "seed": job.seed,
         "patients": moments(benchmark),
         "plan": planned(benchmark.plan),
-        "named": planned(benchmark.named_plan),
+        "named": [planned(plan) for plan in benchmark.named_plans],
+        "horizon": benchmark.horizon,
         "shape": asdict(next(iter(predictors.values())).shape),
         "recipe": describe_recipe(job.settings, job.backbone),
         "methods": [describe_method(predictor.method) for predictor in predictors.values()],
@@ -156,15 +157,17 @@ def load_run(folder: str | PathLike[str], device: str = "auto", *, parts: Sequen
         raise InputError(f"{path} was written by a newer OrthoGen. Upgrade to read it.")
     build = partial(rebuild, built_in=CLASSES, own=parts)
     dataset = build(header["dataset"])
-    plan, named = (Plan(key, tuple(header[key])) for key in ("plan", "named"))
-    if None in header["plan"] + header["named"]:
+    if header["format"] == 1:  # it had one named plan
+        header |= {"named": [header["named"]], "horizon": 1}
+    plan = Plan("plan", tuple(header["plan"]))
+    named = tuple(Plan("named", tuple(stages)) for stages in header["named"])
+    if any(None in stages for stages in [header["plan"], *header["named"]]):
         benchmark = Run({}, dataset, header["tau"], header["seed"], header["patients"]).benchmark
         plan = benchmark.plan
-        named = benchmark.named_plan
+        named = benchmark.named_plans
     shape = Shape(**header["shape"])
-    blueprint = Blueprint(
-        shape, *recipe_from(header["recipe"], build), Repertoire(shape.levels, named.tau, (named,))
-    )
+    repertoire = Repertoire.of(shape.levels, named, header["horizon"])
+    blueprint = Blueprint(shape, *recipe_from(header["recipe"], build), repertoire)
     predictors = {}
     for number, saved in enumerate(header["methods"]):
         method = method_from(saved, build)

@@ -13,7 +13,9 @@ from omegaconf import MISSING, OmegaConf
 
 from orthogen.benchmarks.mimic import MimicReal, MimicSemi
 from orthogen.benchmarks.physionet import PhysionetReal, PhysionetSemi
+from orthogen.benchmarks.survival import Survival
 from orthogen.benchmarks.synthetic import Synthetic
+from orthogen.benchmarks.tumour import Tumour
 from orthogen.learning.catalogue import BACKBONES, BUILT_IN, ENCODERS
 from orthogen.learning.settings import Corruption, MethodSettings
 from orthogen.training.settings import TrainerSettings
@@ -30,6 +32,8 @@ DATASETS = {
     "physionet_real": PhysionetReal,
     "mimic_semi": MimicSemi,
     "mimic_real": MimicReal,
+    "survival": Survival,
+    "tumour": Tumour,
 }
 COMPONENTS: dict[str, Any] = {**DATASETS, **BACKBONES, **ENCODERS}
 SECTIONS: dict[str, Any] = {"trainer": TrainerSettings, "method": MethodSettings, "corrupt": Corruption}

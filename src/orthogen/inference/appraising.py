@@ -21,8 +21,8 @@ from orthogen.inference.tilting import has_bounds, widening_by_origin
 from orthogen.learning.method import Predictor
 from orthogen.plans.plan import Plan
 from orthogen.plans.rules import is_usual_care
+from orthogen.scales.disclosure import Readings, shared_values
 from orthogen.tables.design import Design
-from orthogen.tables.disclosure import Readings, shared_values
 from orthogen.tables.panel import Panel
 
 LEAST_DESCRIBED = 2 * MIN_DISCLOSED

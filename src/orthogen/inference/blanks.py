@@ -10,8 +10,8 @@ import torch
 
 from orthogen.data.cohort import Cohort
 from orthogen.learning.method import Predictor
+from orthogen.scales.features import Feature
 from orthogen.tables.encoding import Encoding
-from orthogen.tables.features import Feature
 from orthogen.tables.query import Query
 
 DRAWS = 64

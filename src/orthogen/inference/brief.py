@@ -12,9 +12,9 @@ from torch import Tensor
 from orthogen.data.limits import MAX_PLAN_STEPS
 from orthogen.errors import InputError, Problems
 from orthogen.plans.written import written_plans
+from orthogen.scales.outcomes import choose_outcome, choose_threshold
 from orthogen.tables.design import Design
 from orthogen.tables.encoding import Encoding
-from orthogen.tables.outcomes import choose_outcome, choose_threshold
 from orthogen.tables.panel import Panel, listed
 from orthogen.tables.starts import ALL, FIRST, POOLED, first_decision, require_followers, require_start
 from orthogen.tables.subgroups import subgroups_of

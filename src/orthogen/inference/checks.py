@@ -24,8 +24,8 @@ from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.weights import Learner, without_fold
 from orthogen.learning.windows import Windows
 from orthogen.plans.plan import Plan
+from orthogen.scales.outcomes import Outcome
 from orthogen.tables.design import CHECK, STOP, TRAIN, Design
-from orthogen.tables.outcomes import Outcome
 from orthogen.training.seeds import derive_seed
 
 ENOUGH_PATIENTS = 2000  # a study that sets aside so many needs no others for its calibration

@@ -16,7 +16,7 @@ from orthogen.inference.horizons import Horizons, HorizonSurvey
 from orthogen.inference.measures import Measure
 from orthogen.inference.siblings import narrowed_shielded, shielded
 from orthogen.inference.survey import Cuts, Survey, Tally
-from orthogen.tables.outcomes import Outcome
+from orthogen.scales.outcomes import Outcome
 from orthogen.tables.subgroups import subgroups_of
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from orthogen.inference.targeting import UNCOUNTED, Chain, Targeting
-from orthogen.tables.outcomes import Outcome
+from orthogen.scales.outcomes import Outcome
 
 LEAST_SURVIVAL = 0.05
 

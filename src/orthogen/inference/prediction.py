@@ -14,7 +14,7 @@ from orthogen.data.scaling import Array
 from orthogen.errors import InputError
 from orthogen.inference.risks import Risks
 from orthogen.learning.method import Predictor
-from orthogen.tables.outcomes import Outcome, choose_outcome, choose_threshold
+from orthogen.scales.outcomes import Outcome, choose_outcome, choose_threshold
 from orthogen.training.devices import torch_threads
 from orthogen.training.seeds import derive_seed
 

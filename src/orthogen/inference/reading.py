@@ -11,7 +11,7 @@ from orthogen.inference.estimate import RATIO
 from orthogen.inference.intervals import Numbers, Side, Skew
 from orthogen.inference.questions import Asked, Statistic
 from orthogen.inference.standing import Cell
-from orthogen.tables.outcomes import Outcome
+from orthogen.scales.outcomes import Outcome
 
 SKEWED = ("skewed", "count")
 LONG_TAIL = 3.0

@@ -1,5 +1,6 @@
 """Runs fitted networks on many rows, a block at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -103,3 +104,14 @@ def even_noise(rows: int, draws: int, outcomes: int, generator: torch.Generator)
     half = torch.special.ndtri(upper.clamp(min=1e-7))
     half[..., 1:] *= torch.randint(2, half[..., 1:].shape, generator=generator) * 2 - 1
     return torch.cat([half, -half], 1)
+
+
+def quantile_noise(draws: int, outcomes: int) -> Tensor:
+    """The means of as many equally likely ranges of the normal law, in one order for each outcome.
+
+    It is (1, draws, outcomes), and serves for means alone.
+    """
+    edges = torch.special.ndtri(torch.linspace(0, 1, draws + 1))
+    means = -draws * (-edges.square() / 2).exp().diff() / math.sqrt(2 * math.pi)
+    orders = torch.rand(draws, outcomes, generator=torch.Generator().manual_seed(0)).argsort(0)
+    return means[orders][None]

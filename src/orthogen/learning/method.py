@@ -1,20 +1,25 @@
 """A method fits a plan and gives a predictor. Every learner is one, and users may add others."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from orthogen.data.cohort import Cohort
 from orthogen.data.histories import Shape
 from orthogen.errors import InputError
-from orthogen.learning.drawing import require_finite, row_blocks
+from orthogen.learning.drawing import quantile_noise, require_finite, row_blocks
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Blueprint
 from orthogen.learning.settings import Settings
 from orthogen.plans.plan import Plan
 from orthogen.training.runtime import Task
+
+Transform = Callable[[Tensor], Tensor]
+ROWS_AT_ONCE = 20_000
 
 
 class Method(ABC):
@@ -41,6 +46,24 @@ class Method(ABC):
     @abstractmethod
     def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         """Turns standard normal `noise`, (R, draws, D), into draws of the standardised outcome."""
+
+    def view_each(self, network: nn.Module, cohort: Cohort, rows: np.ndarray, levels: np.ndarray) -> Tensor:
+        """As `view`, for rows by number that each have their own `levels`, (R, tau). They may repeat.
+
+        Only a method that `serves_all` is asked. This way takes one call of `view` for each distinct plan.
+        """
+        plans, plan_of_row = np.unique(levels, axis=0, return_inverse=True)
+        parts = []
+        for number, stages in enumerate(plans.tolist()):
+            distinct, place = np.unique(rows[plan_of_row == number], return_inverse=True)
+            mask = torch.zeros_like(cohort.at_risk)
+            mask[distinct] = True
+            parts.append(self.view(network, cohort, mask, Plan("asked", tuple(stages)))[place])
+        return torch.cat(parts)[plan_of_row.argsort(kind="stable").argsort()]
+
+    def mean(self, network: nn.Module, view: Tensor, noise: Tensor, transform: Transform) -> Tensor:
+        """Of a `transform` of the draws that evenly spread `noise` gives, (R, D)."""
+        return transform(self.draw(network, view, noise, torch.Generator().manual_seed(0))).mean(1)
 
     def below(self, network: nn.Module, view: Tensor, thresholds: Tensor) -> Tensor | None:
         """The exact P(Y < c) of one outcome for `thresholds`, (R, k), or None without a closed form."""
@@ -129,6 +152,28 @@ class Predictor:
         noise = torch.randn(1, draws, self.shape.outcomes, generator=generator)
         samples = self.draw(view, noise.repeat(len(view), 1, 1), generator)
         return torch.cat([samples.mean(1), risks], 1), torch.cat([samples.var(1), risks * (1 - risks)], 1)
+
+    @torch.no_grad()
+    def means(
+        self, cohort: Cohort, rows: np.ndarray, levels: np.ndarray, draws: int, transform: Transform
+    ) -> Tensor:
+        """The mean of a `transform` of the outcome after each row's own `levels`, on the CPU, (R, D).
+
+        Args:
+            cohort: The patients.
+            rows: By number and in order. They may repeat.
+            levels: (R, tau).
+            draws: How many quantiles stand for each law.
+            transform: Of standardised draws, (R, draws, D).
+        """
+        noise = quantile_noise(draws, self.shape.outcomes)
+        parts = []
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            block = slice(first, first + ROWS_AT_ONCE)
+            view = self.method.view_each(self.network, cohort, rows[block], levels[block])
+            each = noise.to(view.device).expand(len(view), -1, -1)
+            parts.append(self.method.mean(self.network, view, each, transform).cpu())
+        return require_finite(torch.cat(parts))
 
     @torch.no_grad()
     def risks(self, view: Tensor) -> Tensor:

@@ -112,8 +112,7 @@ class Problem:
 
     @cached_property
     def blueprint(self) -> Blueprint:
-        horizon = max([self.horizon, *(plan.tau for plan in self.plans)])
-        repertoire = Repertoire(self.train.levels, horizon, self.plans, self.memory)
+        repertoire = Repertoire.of(self.train.levels, self.plans, self.horizon, self.memory)
         return Blueprint(self.train.shape, self.settings, self.backbone, repertoire)
 
     @property

@@ -1,5 +1,6 @@
 """The time-shared model of treatment and of staying observed."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,21 +153,23 @@ def blank_propensity(blueprint: Blueprint) -> PropensityNetwork:
     return PropensityNetwork(blueprint.shape, settings.encoder_of(settings.propensity))
 
 
+def trained_propensity(problem: Problem, task: Task, patients: Tensor) -> PropensityNetwork:
+    """On the training patients in a mask."""
+    settings = problem.settings
+    objective = Decisions(problem.train, patients[problem.train.patient])
+    validation = Decisions(problem.validation, problem.validation.at_risk)
+    require_rows(task, objective, validation)
+    network = blank_propensity(problem.blueprint)
+    kind: Any = settings.propensity.module or PropensityModule
+    module = kind(network, objective, validation, settings.trainer_of(settings.propensity))
+    if settings.method.location_scale:
+        module.start_linear(problem.grows_terms)
+    train(module, task, problem.runtime)
+    return network
+
+
 def fit_propensity(problem: Problem, fold: int) -> PropensityNetwork:
     """On the training patients outside this fold."""
     task = Task(f"propensity/fold {fold}", "propensity")
-    settings = problem.settings
-
-    def fit() -> PropensityNetwork:
-        objective = Decisions(problem.train, problem.fold_of[problem.train.patient] != fold)
-        validation = Decisions(problem.validation, problem.validation.at_risk)
-        require_rows(task, objective, validation)
-        network = blank_propensity(problem.blueprint)
-        kind: Any = settings.propensity.module or PropensityModule
-        module = kind(network, objective, validation, settings.trainer_of(settings.propensity))
-        if settings.method.location_scale:
-            module.start_linear(problem.grows_terms)
-        train(module, task, problem.runtime)
-        return network
-
-    return problem.fitted(task, ("propensity", fold), fit, lambda: blank_propensity(problem.blueprint))
+    fit = partial(trained_propensity, problem, task, problem.fold_of != fold)
+    return problem.fitted(task, ("propensity", fold), fit, partial(blank_propensity, problem.blueprint))

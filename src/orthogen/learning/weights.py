@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from orthogen.data.cohort import Cohort
 from orthogen.errors import InputError
-from orthogen.learning.drawing import draw, views
-from orthogen.learning.method import Method, Predictor
+from orthogen.learning.drawing import draw, views, views_at
+from orthogen.learning.method import Method, Predictor, Transform
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.parts import describe
 from orthogen.learning.problem import Blueprint
@@ -21,7 +22,7 @@ from orthogen.learning.shared_target import Risk
 from orthogen.learning.target import checked_weights, fit_target
 from orthogen.learning.windows import Windows, orthogonal_weights
 from orthogen.nn.laws import Law
-from orthogen.nn.shared import merged_weights
+from orthogen.nn.shared import SharedLaw, merged_weights
 from orthogen.plans.plan import Plan
 from orthogen.training.runtime import State
 
@@ -79,6 +80,18 @@ class Learner(Method):
     def view(self, network: nn.Module, cohort: Cohort, rows: Tensor, plan: Plan) -> Tensor:
         return torch.stack([views(law, cohort, rows, plan) for law in laws_of(network)], 1)
 
+    def view_each(self, network: nn.Module, cohort: Cohort, rows: np.ndarray, levels: np.ndarray) -> Tensor:
+        laws = [law for law in laws_of(network) if isinstance(law, SharedLaw)]
+        courses = laws[0].repertoire.own_courses(cohort, rows, levels)
+        return torch.stack([views_at(law, cohort.histories, rows, courses) for law in laws], 1)
+
+    def mean(self, network: nn.Module, view: Tensor, noise: Tensor, transform: Transform) -> Tensor:
+        """Each law meets all the noise."""
+        generator = torch.Generator().manual_seed(0)
+        laws = enumerate(laws_of(network))
+        drawn = [draw(law.family.sample, view[:, index], noise, generator) for index, law in laws]
+        return transform(torch.cat(drawn, 1)).mean(1)
+
     def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
         laws = laws_of(network)
         # Dealing the draws out evenly would stratify the mixture and flatter its scores.
@@ -107,6 +120,11 @@ class Learner(Method):
 
     def predictor(self, nuisances: Nuisances, plan: Plan) -> Predictor:
         """Each of its laws is seeded and cached on its own."""
+        if plan.is_open and not nuisances.problem.settings.method.shared:
+            raise InputError(
+                f"Plan '{plan.name}' is random or has usual care, which needs shared networks. "
+                "Use recipe=tuned with continuation=shared."
+            )
         plan.require_support(nuisances.problem.train)
         return Predictor(self, self.fit(nuisances, plan), nuisances.problem.blueprint, plan)
 

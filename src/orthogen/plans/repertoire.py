@@ -35,6 +35,11 @@ class Repertoire:
     memory: int = 0
     _charts: WeakKeyDictionary[Cohort, "Chart"] = field(default_factory=WeakKeyDictionary, repr=False)
 
+    @classmethod
+    def of(cls, levels: int, plans: tuple[Plan, ...], horizon: int, memory: int = 0) -> "Repertoire":
+        """As far as the `horizon`, or the longest of the plans if that is further."""
+        return cls(levels, max([horizon, *(plan.tau for plan in plans)]), plans, memory)
+
     def __deepcopy__(self, memo: dict[int, object]) -> "Repertoire":
         """It never changes, so copies of a network share it and its charts."""
         return self
@@ -106,8 +111,11 @@ class Repertoire:
 
     def courses(self, cohort: Cohort, rows: np.ndarray, plan: Plan) -> Courses:
         """One plan's outcome, from each of these rows."""
-        steps = np.tile(self.steps_of(plan), (len(rows), 1))
-        return self.chart(cohort).courses(rows, steps, np.full((len(rows), 1), plan.tau))
+        return self.own_courses(cohort, rows, np.tile(self.steps_of(plan), (len(rows), 1)))
+
+    def own_courses(self, cohort: Cohort, rows: np.ndarray, steps: np.ndarray) -> Courses:
+        """The outcome after each row's own steps, (R, tau)."""
+        return self.chart(cohort).courses(rows, steps, np.full((len(rows), 1), steps.shape[1]))
 
 
 class Chart:

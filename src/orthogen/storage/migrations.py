@@ -11,9 +11,9 @@ from orthogen.diagnostics.support import usual_least_chance
 from orthogen.inference.evidence import stored_cuts
 from orthogen.learning.parts import TARGET, describe
 from orthogen.learning.weights import LEARNERS
+from orthogen.scales.outcomes import Outcome
 from orthogen.tables.completeness import LEAST_EXAMPLES
 from orthogen.tables.fingerprints import OF_GRIDS
-from orthogen.tables.outcomes import Outcome
 
 Json = dict[str, Any]
 

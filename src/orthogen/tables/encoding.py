@@ -11,19 +11,18 @@ from orthogen.data.scaling import Array
 from orthogen.data.treatments import Treatment, combined, level_names, taken_apart
 from orthogen.errors import InputError, Problems
 from orthogen.plans.vocabulary import Vocabulary
+from orthogen.scales.features import COVARIATES_LINEAR_TO, OUTCOMES_LINEAR_TO, Feature
+from orthogen.scales.labels import network_labels
+from orthogen.scales.outcomes import Outcome, choose_outcome
+from orthogen.scales.shapes import SHAPING_COLUMNS
 from orthogen.tables.completeness import Completeness
-from orthogen.tables.features import Feature
-from orthogen.tables.labels import SHAPING_COLUMNS, fit_outcomes, network_labels
-from orthogen.tables.outcomes import Outcome, choose_outcome
+from orthogen.tables.labels import fit_outcomes
 from orthogen.tables.panel import Panel
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timeline import Timeline
 from orthogen.tables.timing import Timing
 from orthogen.tables.treatments import RARE, codes_of, fit_treatments
-
-COVARIATES_LINEAR_TO = 4.0
-OUTCOMES_LINEAR_TO = 8.0
 
 
 def shared_timeline(panel: Panel) -> Timeline:

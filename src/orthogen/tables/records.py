@@ -7,8 +7,8 @@ import pandas as pd
 
 from orthogen.data.layout import Layout, sample_of
 from orthogen.data.scaling import Array
+from orthogen.scales.disclosure import Readings
 from orthogen.tables.clock import Clock
-from orthogen.tables.disclosure import Readings
 from orthogen.tables.endings import Endings
 
 

@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from orthogen.data.limits import MAX_OUTCOMES
 from orthogen.errors import InputError
 from orthogen.readers.cells import among, fold
 from orthogen.readers.numbers import parse_number
 from orthogen.readers.spelling import Spelling
+from orthogen.scales.shapes import Stated
 from orthogen.tables.resampling.recipe import Resampling
 
 OUTCOME_KINDS = ("binary", "whole", "continuous")
@@ -20,15 +21,6 @@ Statement = TypeVar("Statement")
 
 def stated_for(outcome: str, statements: Mapping[str, Statement]) -> Statement | None:
     return next((value for name, value in statements.items() if fold(name) == fold(outcome)), None)
-
-
-class Stated(NamedTuple):
-    """What the user has said of one outcome. None leaves a thing to be read off its values."""
-
-    kind: str | None = None
-    shape: str | None = None
-    range: list[float] | None = None
-    masses: list[float] | None = None
 
 
 @dataclass(frozen=True)

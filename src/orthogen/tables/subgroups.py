@@ -12,8 +12,8 @@ from orthogen.errors import InputError
 from orthogen.plans.expressions import Condition, as_written
 from orthogen.plans.vocabulary import UNDECIDED
 from orthogen.readers.cells import fold
+from orthogen.scales.disclosure import Readings, common_values, roundest
 from orthogen.tables.design import Design
-from orthogen.tables.disclosure import Readings, common_values, roundest
 from orthogen.tables.starts import POOLED
 
 MOST_GROUPS = 50

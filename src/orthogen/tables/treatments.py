@@ -11,8 +11,8 @@ from orthogen.data.limits import MAX_JOINT_LEVELS, MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.data.treatments import Treatment
 from orthogen.errors import InputError
-from orthogen.tables.disclosure import roundest, shared_values
-from orthogen.tables.features import common_levels, recode
+from orthogen.scales.disclosure import roundest, shared_values
+from orthogen.scales.features import common_levels, recode
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 

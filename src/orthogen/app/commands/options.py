@@ -11,9 +11,9 @@ import pandas as pd
 from orthogen.errors import InputError
 from orthogen.estimator import Estimator
 from orthogen.readers.files import file_and_sheet
+from orthogen.scales.outcomes import choose_outcome
 from orthogen.system.files import require_no_input, require_writable, write_text
 from orthogen.system.spreadsheets import as_csv
-from orthogen.tables.outcomes import choose_outcome
 from orthogen.tables.query import Reading
 
 

@@ -12,7 +12,7 @@ from orthogen.inference.brief import EVERYONE
 from orthogen.inference.estimate import Estimate
 from orthogen.inference.fitted import FittedModel
 from orthogen.inference.questions import Asked, At, Statistic
-from orthogen.tables.outcomes import choose_threshold
+from orthogen.scales.outcomes import choose_threshold
 from orthogen.tables.panel import Panel
 from orthogen.tables.roles import Roles
 

@@ -1,4 +1,4 @@
-"""Fits G-Net's two one-step laws, and simulates plans with them."""
+"""G-Net as a method: fits its one-step laws, and answers from the paths that they simulate."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,106 +10,21 @@ from torch import Tensor, nn
 from orthogen.data.cohort import Cohort
 from orthogen.learning.gnet.covariates import CovariateLaw, CovariateModule
 from orthogen.learning.gnet.moves import Moves
-from orthogen.learning.gnet.paths import Paths, Readings
-from orthogen.learning.method import Method
+from orthogen.learning.gnet.simulator import Simulator
+from orthogen.learning.method import Method, Transform
 from orthogen.learning.nuisances import Nuisances
 from orthogen.learning.problem import Blueprint, Problem, require_rows
+from orthogen.learning.propensity import trained_propensity
 from orthogen.learning.settings import Settings
 from orthogen.learning.shared_continuation import one_step_module
 from orthogen.learning.stopping import stopping_patients
-from orthogen.nn.events import Eventful
 from orthogen.plans.plan import Plan
-from orthogen.plans.repertoire import NO_STEP, Repertoire
+from orthogen.plans.repertoire import NO_STEP
 from orthogen.training.devices import device_of
 from orthogen.training.loop import train
 from orthogen.training.runtime import Task
 
-TOKENS_AT_ONCE = 40_000
-RISK_PATHS = 1000
-
-
-class Simulator(nn.Module):
-    """The outcome's law one step on, which is a shared continuation of horizon 1, and the covariates'."""
-
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__()
-        part = blueprint.settings.continuation
-        self.shape = shape = blueprint.shape
-        self.repertoire = repertoire = blueprint.repertoire
-        one_step = Repertoire(shape.levels, 1, memory=repertoire.horizon)
-        self.outcome = replace(blueprint, repertoire=one_step).shared_law(part)
-        self.covariates = CovariateLaw(shape, blueprint.settings.encoder_of(part), one_step)
-        self.readings = Readings(shape, repertoire)
-
-    def simulate(self, paths: Paths, choices: list[int], draws: int, generator: torch.Generator) -> Tensor:
-        """The view of the last outcome on each path, (P * draws, width); or (P, width) for one step.
-
-        With events a path goes on as a survivor's, and its view has the risks of all its steps.
-        All patients meet the same noise on the way, so that nobody's draws depend on who else is asked.
-        """
-        patients = len(paths.tokens)
-        outcomes = self.shape.outcomes
-        each = draws  # until the paths part, one pass serves all of a patient's draws
-        events = self.shape.events
-        so_far = None
-        for number, choice in enumerate(choices, 1):
-            level = self.readings.level(choice, paths.readings)
-            batch = paths.batch(level, self.shape)
-            view = self.outcome(batch)
-            if so_far is not None:
-                view = after_earlier_steps(view, so_far)
-            if number == len(choices):
-                break
-            if events:
-                so_far = self.shares(view).repeat_interleave(each, 0)
-            fresh = torch.randn(draws, outcomes + 1 + 2 * self.shape.covariates, generator=generator)
-            fresh = fresh.to(view.device).repeat(patients, 1)
-            label = self.outcome.family.sample(
-                view, fresh[:, :outcomes].reshape(len(view), each, outcomes), generator
-            )
-            paths = paths.repeated(each)
-            values = self.covariates.sample(
-                view=self.covariates(batch).repeat_interleave(each, 0),
-                token=paths.tokens[:, -1],
-                label=label.flatten(0, 1),
-                step=paths.steps[:, -1] + 1,
-                noise=fresh[:, outcomes:],
-            )
-            paths = paths.extended(values, level.repeat_interleave(each), self.readings)
-            each = 1
-        return view
-
-    def shares(self, view: Tensor) -> Tensor:
-        """Each path's chance of no event, and then of each, (paths, events + 1)."""
-        family = self.outcome.family
-        return family.shares(view) if isinstance(family, Eventful) else view.new_ones(len(view), 1)
-
-    def last_views(
-        self, view: Tensor, draws: int, generator: torch.Generator
-    ) -> Iterator[tuple[Tensor, slice, Tensor]]:
-        """Block by block: some of the rows of `GNet.view`, some of their draws, and `simulate` of those."""
-        token = self.shape.token
-        sizes = [self.repertoire.horizon, len(self.readings.names), self.repertoire.lags]
-        longest = (view.shape[1] - sum(sizes)) // (token + 1)
-        plan, readings, earlier, steps, tokens = view.split([*sizes, longest, longest * token], 1)
-        choices = [int(choice) for choice in plan[:1].flatten().tolist() if choice != NO_STEP]
-        lengths = (steps != NO_STEP).sum(1).cpu()
-        seed = int(torch.randint(2**31, (), generator=generator))
-        for length in lengths.unique().tolist():
-            paths_at_once = max(1, TOKENS_AT_ONCE // (length + self.repertoire.horizon))
-            for rows in (lengths == length).nonzero()[:, 0].split(max(1, paths_at_once // draws)):
-                history = tokens[rows].view(len(rows), longest, token)[:, -length:]
-                paths = Paths(history, steps[rows, -length:].long(), earlier[rows].long(), readings[rows])
-                for first in range(0, draws, paths_at_once):
-                    count = min(paths_at_once, draws - first)
-                    stream = torch.Generator().manual_seed(seed + first)
-                    yield rows, slice(first, first + count), self.simulate(paths, choices, count, stream)
-
-
-def after_earlier_steps(view: Tensor, shares: Tensor) -> Tensor:
-    """A one-step view as that of a window whose earlier steps left these shares."""
-    kinds = shares.shape[1]
-    return torch.cat([shares.log(), view[:, :kinds], view[:, 2 * kinds :]], -1)
+RISK_PATHS = 200
 
 
 def resampled(drawn: Tensor, survival: Tensor) -> Tensor:
@@ -122,7 +37,7 @@ def resampled(drawn: Tensor, survival: Tensor) -> Tensor:
 
 
 class GNet(Method):
-    """G-computation by simulation. It uses no propensity, and needs no cross-fitting.
+    """G-computation by simulation. It weights nobody, and needs no cross-fitting.
 
     A view holds a history whole: the plan, the rules' readings, the earlier treatments, and then the
     steps and tokens, padded in front with steps of -1.
@@ -146,23 +61,30 @@ class GNet(Method):
         network.outcome = module.network
         if network.repertoire.horizon > 1:
             fit_covariates(problem, Task(f"{self.name}/covariates", "target", self.name), network.covariates)
+        if network.usual is not None:
+            everyone = torch.ones(len(problem.train), dtype=torch.bool)
+            task = Task(f"{self.name}/usual care", "target", self.name)
+            network.usual = trained_propensity(problem, task, everyone)
         network.readings.fit(problem.train)
         return network
 
     def view(self, network: nn.Module, cohort: Cohort, rows: Tensor, plan: Plan) -> Tensor:
         assert isinstance(network, Simulator)
+        index = rows.numpy().nonzero()[0]
+        steps = np.tile(network.repertoire.steps_of(plan), (len(index), 1))
+        return self.view_each(network, cohort, index, steps)
+
+    def view_each(self, network: nn.Module, cohort: Cohort, rows: np.ndarray, levels: np.ndarray) -> Tensor:
+        assert isinstance(network, Simulator)
         repertoire = network.repertoire
         histories = cohort.histories
-        index = rows.numpy().nonzero()[0]
-        length = histories.length[index, None]
+        length = histories.length[rows, None]
         longest = length.max(initial=1)
         place = np.arange(longest) - longest + length
-        grid = histories.chain[histories.first[index, None] + place.clip(min=0)]
-        choices = np.pad(
-            repertoire.steps_of(plan), (0, repertoire.horizon - plan.tau), constant_values=NO_STEP
-        )
+        grid = histories.chain[histories.first[rows, None] + place.clip(min=0)]
+        choices = np.pad(levels, ((0, 0), (0, repertoire.horizon - levels.shape[1])), constant_values=NO_STEP)
         parts = [
-            torch.from_numpy(choices).expand(len(index), -1),
+            torch.from_numpy(choices),
             network.readings.of(cohort, rows),
             repertoire.chart(cohort).earlier[rows],
             torch.from_numpy(np.where(place < 0, NO_STEP, histories.steps[grid])),
@@ -171,9 +93,18 @@ class GNet(Method):
         return torch.cat([part.float() for part in parts], 1).to(device_of(network))
 
     def draw(self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator) -> Tensor:
+        return self._drawn(network, view, noise, generator, paired=False)
+
+    def mean(self, network: nn.Module, view: Tensor, noise: Tensor, transform: Transform) -> Tensor:
+        generator = torch.Generator().manual_seed(0)
+        return transform(self._drawn(network, view, noise, generator, paired=True)).mean(1)
+
+    def _drawn(
+        self, network: nn.Module, view: Tensor, noise: Tensor, generator: torch.Generator, paired: bool
+    ) -> Tensor:
         assert isinstance(network, Simulator)
         samples = torch.empty_like(noise)
-        for rows, some, last in network.last_views(view, noise.shape[1], generator):
+        for rows, some, last in network.last_views(view, noise.shape[1], generator, paired):
             mine = noise[rows, some]
             drawn = network.outcome.family.sample(last, mine.reshape(len(last), -1, mine.shape[2]), generator)
             drawn = drawn.reshape(mine.shape)
@@ -187,7 +118,7 @@ class GNet(Method):
         assert isinstance(network, Simulator)
         risks = torch.zeros_like(thresholds)
         survivors = torch.zeros_like(thresholds)
-        for rows, some, last in network.last_views(view, RISK_PATHS, torch.Generator().manual_seed(0)):
+        for rows, some, last in risk_paths(network, view):
             cuts = thresholds[rows].repeat_interleave(len(last) // len(rows), 0)
             risk = network.outcome.family.below(last, cuts[..., None])
             if risk is None:
@@ -200,9 +131,13 @@ class GNet(Method):
     def risks(self, network: nn.Module, view: Tensor) -> Tensor:
         assert isinstance(network, Simulator)
         risks = view.new_zeros(len(view), network.shape.events)
-        for rows, some, last in network.last_views(view, RISK_PATHS, torch.Generator().manual_seed(0)):
+        for rows, some, last in risk_paths(network, view):
             risks[rows] += over_paths(network.shares(last)[:, 1:], rows, some)
         return risks
+
+
+def risk_paths(network: Simulator, view: Tensor) -> Iterator[tuple[Tensor, slice, Tensor]]:
+    return network.last_views(view, RISK_PATHS, torch.Generator().manual_seed(0), paired=True)
 
 
 def over_paths(values: Tensor, rows: Tensor, some: slice) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -48,8 +49,11 @@ class Paths(NamedTuple):
 
         summary = summarise(token, change, self.tokens.mean(1), step, shape.past_outcomes)
         last = torch.arange(1, paths + 1, device=token.device) * length - 1
-        courses = Courses(level[:, None], torch.ones_like(level)[:, None], self.earlier)
-        return HistoryBatch([Sequences(self.tokens, self.steps, last, summary)], None, summary, courses)
+        sequences = Sequences(self.tokens, self.steps, last, summary)
+        return HistoryBatch([sequences], None, summary, self.courses(level))
+
+    def courses(self, level: Tensor) -> Courses:
+        return Courses(level[:, None], torch.ones_like(level)[:, None], self.earlier)
 
     def extended(self, values: Tensor, level: Tensor, reader: "Readings") -> "Paths":
         """With a next row that has these past outcomes and covariates, after this treatment."""
@@ -92,12 +96,14 @@ class Readings(nn.Module):
         super().__init__()
         self.levels = repertoire.levels
         self.curved = shape.past_outcomes
-        self.rules = [rule for rule in repertoire.rules if isinstance(rule, Rule) and rule.is_simple]
-        if len(self.rules) < len(repertoire.rules):
+        written = {number: x for number, x in enumerate(repertoire.choices) if isinstance(x, Rule)}
+        self.rules = {number: rule for number, rule in written.items() if rule.is_simple}
+        self.usual = [number for number, rule in written.items() if rule.is_usual]
+        if len(self.rules) + len(self.usual) < len(repertoire.rules):
             raise InputError(
                 "gnet can simulate levels, and written rules on the latest values for one treatment."
             )
-        self.names = sorted({name for rule in self.rules for name in rule.reads + rule.tests})
+        self.names = sorted({name for rule in self.rules.values() for name in rule.reads + rule.tests})
         self.register_buffer(
             "weight", torch.zeros(shape.token + 1 + len(BENDS) * self.curved, len(self.names))
         )
@@ -116,9 +122,9 @@ class Readings(nn.Module):
                 self.bias[j] = y.mean() - x.mean(0) @ weight
                 self.whole[j] = (y == y.round()).all()
 
-    def of(self, cohort: Cohort, rows: Tensor) -> Tensor:
+    def of(self, cohort: Cohort, rows: np.ndarray) -> Tensor:
         columns = [cohort.state[name][rows, None].float() for name in self.names]
-        return torch.cat([torch.zeros(int(rows.sum()), 0), *columns], 1)
+        return torch.cat([torch.zeros(len(rows), 0), *columns], 1)
 
     def updated(self, readings: Tensor, before: Tensor, after: Tensor) -> Tensor:
         """A column whose inputs did not change keeps its exact value, or stays blank."""
@@ -132,9 +138,14 @@ class Readings(nn.Module):
         hinges = [(inputs[:, : self.curved] - bend).relu() for bend in BENDS]
         return torch.cat([inputs, *hinges], 1)
 
-    def level(self, choice: int, readings: Tensor) -> Tensor:
-        """What a step assigns on each path. A rule that reads a blank gives the first level."""
-        if choice < self.levels:
-            return torch.full((len(readings),), choice, device=readings.device)
-        state = dict(zip(self.names, readings.cpu().double().T, strict=True))
-        return self.rules[choice - self.levels].on(state, len(readings)).clamp(min=0).to(readings.device)
+    def is_usual(self, choice: Tensor) -> Tensor:
+        return torch.isin(choice, choice.new_tensor(self.usual))
+
+    def level(self, choice: Tensor, readings: Tensor) -> Tensor:
+        """What each path's step assigns. A rule that reads a blank gives the first level."""
+        level = choice.masked_fill(choice >= self.levels, 0)
+        for number, rule in self.rules.items():
+            state = dict(zip(self.names, readings.cpu().double().T, strict=True))
+            assigned = rule.on(state, len(readings)).clamp(min=0).to(level.device)
+            level = torch.where(choice == number, assigned, level)
+        return level

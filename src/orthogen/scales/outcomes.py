@@ -9,11 +9,10 @@ import numpy as np
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.errors import InputError
-from orthogen.tables import latent, ties
-from orthogen.tables.disclosure import LEAST_REACH, Readings, common_values, reach_of, shared_values
-from orthogen.tables.roles import Stated
-from orthogen.tables.shapes import Predictors, choose_range, choose_warp, is_ordinal
-from orthogen.tables.warps import Warp
+from orthogen.scales import latent, ties
+from orthogen.scales.disclosure import LEAST_REACH, Readings, common_values, reach_of, shared_values
+from orthogen.scales.shapes import Predictors, Stated, choose_range, choose_warp, is_ordinal
+from orthogen.scales.warps import Warp
 
 GRID_POINTS = 30
 SPREAD = 0.49  # of a tie's width, to each side

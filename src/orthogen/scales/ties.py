@@ -12,7 +12,7 @@ from scipy.special import pdtrc
 from orthogen.data.layout import sample_of
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
-from orthogen.tables.disclosure import Readings, common_values, roundest, shared_range
+from orthogen.scales.disclosure import Readings, common_values, roundest, shared_range
 
 FLOAT32_ERROR = 2e-7
 MOST_DIGITS = 6  # below the outcome's spread; finer rounding makes no tie that matters

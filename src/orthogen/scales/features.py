@@ -9,10 +9,12 @@ import pandas as pd
 from orthogen.data.layout import Layout
 from orthogen.data.scaling import Array
 from orthogen.readers.levels import match_levels
-from orthogen.tables.disclosure import Readings, common_values, reach_of, shared_values
-from orthogen.tables.warps import Warp
+from orthogen.scales.disclosure import Readings, common_values, reach_of, shared_values
+from orthogen.scales.warps import Warp
 
 TRIM = 0.01
+COVARIATES_LINEAR_TO = 4.0
+OUTCOMES_LINEAR_TO = 8.0
 
 
 def common_levels(codes: Readings, labels: list[str]) -> list[str]:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthogen.data.scaling import Array
+from orthogen.data.scaling import Array, Scaler
 from orthogen.errors import InputError
-from orthogen.tables.disclosure import Readings, common_values, roundest
-from orthogen.tables.roles import Stated
-from orthogen.tables.warps import Warp
+from orthogen.scales.disclosure import Readings, common_values, roundest
+from orthogen.scales.warps import Warp
 
 EDGE_WIDTH = 0.5  # SDs
 EDGE_PATIENTS = 20
@@ -19,7 +18,19 @@ MOST_ORDINAL_LEVELS = 30
 LEAST_GAIN = 0.02  # in log-likelihood for each value
 TRIM = 0.002
 MOST_ROWS = 20_000
+SHAPING_COLUMNS = 30
+SHAPING_ROWS = 100_000
+FARTHEST_PREDICTOR = 4.0  # SDs
 KINDS = {"plain": [], "ordinal": [], "skewed": ["log"], "bounded": ["logit"], "count": ["root", "log"]}
+
+
+class Stated(NamedTuple):
+    """What the user has said of one outcome. None leaves a thing to be read off its values."""
+
+    kind: str | None = None
+    shape: str | None = None
+    range: list[float] | None = None
+    masses: list[float] | None = None
 
 
 class Predictors(NamedTuple):
@@ -34,6 +45,12 @@ class Predictors(NamedTuple):
     labels: np.ndarray | slice
     others: Array
     previous: Array
+
+    @classmethod
+    def of(cls, labels: np.ndarray | slice, columns: Array, previous: Array) -> "Predictors":
+        """From `columns` in their own units, which may have blanks."""
+        standardised = np.nan_to_num(Scaler.fit(1.0 * columns)(columns))
+        return cls(labels, standardised.clip(-FARTHEST_PREDICTOR, FARTHEST_PREDICTOR), previous)
 
 
 def upper_bound(labels: Readings, scale: float) -> float:

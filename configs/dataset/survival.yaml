@@ -1,0 +1,2 @@
+defaults:
+  - /schema/survival@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /schema/tumour@_here_

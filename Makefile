@@ -8,6 +8,7 @@ RESULTS ?= results
 option = $(if $(2),--$(1) $(2))
 GRID = --results $(RESULTS) $(call option,recipes,$(RECIPES)) $(call option,tables,$(TABLES)) \
 	$(call option,taus,$(TAUS)) $(call option,seeds,$(SEEDS)) $(call option,backbones,$(BACKBONES)) \
+	$(call option,gammas,$(GAMMAS)) \
 	$(call option,runtime-recipes,$(RUNTIME_RECIPES)) $(call option,runtime-seeds,$(RUNTIME_SEEDS)) \
 	$(call option,hydra,$(HYDRA)) $(if $(DRY_RUN),--dry-run)
 

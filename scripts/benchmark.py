@@ -140,7 +140,7 @@ def main() -> None:
             figures["times_the_first"] = figures["seconds"] / next(iter(cases.values()), figures)["seconds"]
         cases[case] = {name: round(value, 2) for name, value in figures.items()}
         print(f"{case}: {cases[case]}", flush=True)
-    record_study(options.results / "studies" / f"cost_{options.suite}.json", {"cases": cases})
+    record_study(options.results / "studies" / f"cost_{options.suite}.json", {"cases": cases}, device="cpu")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ import orthogen as og
 from orthogen.benchmarks.small_studies import CHANGING_SIGN, NO_EFFECT, PROCESSES, Process
 from orthogen.experiment.cache import Cache
 from orthogen.experiment.code_digests import code_digest
+from orthogen.experiment.launching import workers
 from orthogen.experiment.results import record_study
-from orthogen.experiment.schema import workers
 
 ALL = NO_EFFECT | CHANGING_SIGN | PROCESSES
 NEW_PATIENTS = 300
@@ -100,7 +100,7 @@ def main() -> None:
             table["right"] /= table["decided"]
         table = table.round(3).astype(object).where(table.notna(), None).reset_index()
         print(table.to_string(index=False))
-        record_study(options.out / f"{title}.json", {"rows": table.to_dict("records")})
+        record_study(options.out / f"{title}.json", {"rows": table.to_dict("records")}, device="auto")
 
 
 if __name__ == "__main__":

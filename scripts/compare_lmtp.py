@@ -14,8 +14,8 @@ from joblib import Parallel, delayed
 import orthogen as og
 from orthogen.benchmarks.small_studies import PROCESSES, Process
 from orthogen.experiment.cache import Cache
+from orthogen.experiment.launching import workers
 from orthogen.experiment.results import record_study
-from orthogen.experiment.schema import workers
 from orthogen.inference.estimate import Estimate
 
 R_SIDE = Path(__file__).with_name("lmtp_side.R")
@@ -91,13 +91,13 @@ def main() -> None:
     truths = {name: true_effect(process) for name, process in PROCESSES.items()}
     seeds = range(options.first_seed, options.first_seed + options.studies)
     jobs = [(options.rscript, name, seed, truths[name]) for seed in seeds for name in PROCESSES]
-    studies = Parallel(workers(), verbose=5)(delayed(one_study)(*job) for job in jobs)
+    studies = Parallel(workers("cpu"), verbose=5)(delayed(one_study)(*job) for job in jobs)
     table = pd.DataFrame(studies).groupby("process", sort=False).mean()
     table[["rmse", "lmtp_rmse"]] = np.sqrt(table[["rmse", "lmtp_rmse"]])
     table.insert(2, "rmse_ratio", table["rmse"] / table["lmtp_rmse"])
     rows = table.round(4).round({"seconds": 2, "lmtp_seconds": 1, "rmse_ratio": 2}).reset_index()
     print(rows.to_string(index=False))
-    record_study(options.out, {"studies": options.studies, "rows": rows.to_dict("records")})
+    record_study(options.out, {"studies": options.studies, "rows": rows.to_dict("records")}, device="cpu")
 
 
 if __name__ == "__main__":

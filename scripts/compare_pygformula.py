@@ -67,7 +67,7 @@ def main() -> None:
     torch.set_num_threads(1)
     rows = [row for process in PROCESSES for row in compare(process, options.python)]
     print(pd.DataFrame(rows).to_string(index=False))
-    record_study(options.out, {"rows": rows})
+    record_study(options.out, {"rows": rows}, device="cpu")
 
 
 if __name__ == "__main__":

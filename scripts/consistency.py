@@ -129,7 +129,7 @@ def main() -> None:
             summary = values.agg(["mean", "min", "max"]).round(3).to_dict()
             rows.append({"case": case, "figure": figure, **summary, "seeds": len(values)})
             print(rows[-1], flush=True)
-    record_study(arguments.out, {"rows": rows})
+    record_study(arguments.out, {"rows": rows}, device="auto")
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def icu(report: Path) -> dict[str, Any]:
         write_example(folder / "fit", kind="icu", patients=5000)
         write_example(folder / "all", kind="icu", patients=7000)
         study = Study.read(folder / "fit" / "study.yaml")
-        model = study.estimator.fit(study.panel)
+        model = study.estimator().fit(study.panel)
         new = model.read(folder / "all" / "records", at=5)
     on = new.encoding.levels.index("1")
     asked = (new.at_decision(new.cohort.state["vent"]) == on) & ~new.records.ids.isin(study.panel.records.ids)
@@ -110,7 +110,7 @@ def main() -> None:
     torch.set_num_threads(1)
     figures = synthetic(0) if options.data == "synthetic" else icu(options.report)
     print(figures)
-    record_study(options.results / "studies" / f"diagnostics_{options.data}.json", figures)
+    record_study(options.results / "studies" / f"diagnostics_{options.data}.json", figures, device="auto")
 
 
 if __name__ == "__main__":

@@ -261,7 +261,9 @@ def main() -> None:
             rows.append({key: round(float(x), 4) if isinstance(x, float) else x for key, x in row.items()})
             print(rows[-1], flush=True)
         record_study(
-            arguments.results / "studies" / f"events_{case}.json", {"rows": rows, "seed": arguments.seed}
+            arguments.results / "studies" / f"events_{case}.json",
+            {"rows": rows, "seed": arguments.seed},
+            device="auto",
         )
 
 

@@ -14,8 +14,8 @@ import orthogen as og
 from orthogen.benchmarks.small_studies import PROCESSES, Process
 from orthogen.experiment.cache import Cache
 from orthogen.experiment.code_digests import code_digest
+from orthogen.experiment.launching import workers
 from orthogen.experiment.results import record_study
-from orthogen.experiment.schema import workers
 
 LEVELS = {"on": 1, "off": 0}
 KINDS = ("means", "risks", "ratios", "subgroups", "bands")
@@ -141,7 +141,7 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.studies)
     rows = []
-    with Parallel(workers()) as parallel:
+    with Parallel(workers("cpu")) as parallel:
         for name in options.processes:
             studies = parallel(delayed(cached_answers)(name, seed, options.patients) for seed in seeds)
             patients = options.patients or PROCESSES[name].patients
@@ -149,7 +149,7 @@ def main() -> None:
                 {"process": name, "patients": patients, "studies": options.studies} | summary(name, studies)
             )
             print(pd.Series(rows[-1]).to_json(), flush=True)
-    record_study(options.out, {"rows": beside_earlier(rows, options.out)})
+    record_study(options.out, {"rows": beside_earlier(rows, options.out)}, device="cpu")
 
 
 if __name__ == "__main__":

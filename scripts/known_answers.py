@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/studies/known_answers.json"))
     options = parser.parse_args()
     cases = [*lmtp_cases(options.folder), *g_formula_cases(options.folder)]
-    record_study(options.out, {"rows": [row for case in cases for row in rows_of(case)]})
+    record_study(options.out, {"rows": [row for case in cases for row in rows_of(case)]}, device="cpu")
 
 
 if __name__ == "__main__":

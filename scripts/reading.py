@@ -25,6 +25,7 @@ from orthogen.app.clinics import Clinic
 Figures = dict[str, float]
 STEPS = 20
 PATIENTS_AT_ONCE = 25_000
+ON_CPU = ("--device", "cpu")
 REPEATS = 9
 COMMAND = ("-m", "orthogen")
 STUDY = """\
@@ -116,7 +117,7 @@ def start() -> Iterator[tuple[str, Figures]]:
     with tempfile.TemporaryDirectory() as name:
         demo = Path(name) / "demo"
         measured(*COMMAND, "example", demo)
-        measured(*COMMAND, "fit", demo / "study.yaml", "--out", demo / "model")
+        measured(*COMMAND, "fit", demo / "study.yaml", "--out", demo / "model", *ON_CPU)
         runs: dict[str, list[Figures]] = {}
         for repeat in range(REPEATS):
             for case, arguments in {
@@ -127,7 +128,7 @@ def start() -> Iterator[tuple[str, Figures]]:
                     "-c",
                     "from orthogen.cli import imported as i; i('orthogen.app.commands.predict')",
                 ),
-                "predict": (*COMMAND, "predict", demo / "model", demo / "new.csv"),
+                "predict": (*COMMAND, "predict", demo / "model", demo / "new.csv", *ON_CPU),
             }.items():
                 runs.setdefault(case, []).append(measured(*arguments))
     for case, figures in runs.items():
@@ -146,7 +147,7 @@ def main() -> None:
         print(f"{case}: {cases[case]}", flush=True)
     from orthogen.experiment.results import record_study  # a child's peak memory starts at its parent's
 
-    record_study(options.results / "studies" / f"cost_{options.suite}.json", {"cases": cases})
+    record_study(options.results / "studies" / f"cost_{options.suite}.json", {"cases": cases}, device="cpu")
 
 
 if __name__ == "__main__":

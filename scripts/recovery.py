@@ -74,7 +74,9 @@ def main() -> None:
     rows = [row for name in arguments.cases for row in run_case(name, arguments.seed)]
     print(pd.DataFrame(rows).to_string(index=False))
     record_study(
-        arguments.out, {"seed": arguments.seed, "seconds": round(time.perf_counter() - start), "rows": rows}
+        arguments.out,
+        {"seed": arguments.seed, "seconds": round(time.perf_counter() - start), "rows": rows},
+        device="auto",
     )
 
 

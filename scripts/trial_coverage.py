@@ -13,8 +13,8 @@ import orthogen as og
 from orthogen.benchmarks.small_trials import TRIALS, Trial
 from orthogen.experiment.cache import Cache
 from orthogen.experiment.code_digests import code_digest
+from orthogen.experiment.launching import workers
 from orthogen.experiment.results import record_study
-from orthogen.experiment.schema import workers
 
 KINDS = ("means", "risks", "ratios")
 
@@ -76,13 +76,13 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.studies)
     rows = []
-    with Parallel(workers()) as parallel:
+    with Parallel(workers("cpu")) as parallel:
         for name, trial in TRIALS.items():
             studies = parallel(delayed(cached_answers)(name, seed) for seed in seeds)
             about = {"process": name, "patients": trial.patients, "studies": options.studies}
             rows.append(about | summary(trial, studies))
             print(pd.Series(rows[-1]).to_json(), flush=True)
-    record_study(options.out, {"rows": rows})
+    record_study(options.out, {"rows": rows}, device="cpu")
 
 
 if __name__ == "__main__":

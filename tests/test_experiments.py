@@ -7,7 +7,6 @@ import yaml
 from helpers import ROOT, TINY, command, failure, run
 
 from orthogen.experiment.job import Job
-from orthogen.experiment.runner import free_slot
 from orthogen.learning.settings import Part, Settings
 from orthogen.nn.flow import FlowSettings
 from orthogen.nn.transformer import TransformerSettings
@@ -50,6 +49,7 @@ def test_the_paper_recipe_resolves_to_tables_5_and_7(dataset, backbone):
         readout=20,
         local_width=0,
         frequencies=0,
+        responses=False,
         context_noise=0 if synthetic else 0.01,
     )
     assert not job.settings.method.self_normalise and not job.settings.method.skip_unweighted
@@ -199,13 +199,6 @@ def test_the_key_follows_every_setting_and_no_learner():
         Job.composed(["dataset.train=99"]).key,
     }
     assert len(keys) == 4 and Job.composed(["learner=pi", "out=elsewhere"]).key == job.key
-
-
-def test_jobs_of_a_sweep_hold_different_gpus(tmp_path):
-    with free_slot(tmp_path, 2) as first, free_slot(tmp_path, 2) as second:
-        assert (first, second) == (0, 1)
-    with free_slot(tmp_path, 2) as again:
-        assert again == 0
 
 
 def test_wandb_gets_one_offline_run_per_job_with_curves_and_no_command_line(tmp_path, monkeypatch):

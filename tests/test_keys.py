@@ -113,6 +113,7 @@ def test_results_of_format_1_open_whole_and_say_what_was_really_run(tmp_path):
         assert all(rows[name][field] == old[field] for field in old.keys() - {"settings", "key"})
     tiny = [argument for argument in TINY if "grown_rows" not in argument]
     then = [*tiny, "continuation=stagewise", "trainer.backbone_rate=4", "trainer.correction_rate=0.1"]
+    then.append("encoder.responses=false")
     today = Job.composed([*then, "learner=all"])
     assert rows["plain"]["key"] == rows["ignored"]["key"] == today.key
     assert rows["ignored"]["ignored"] == {"trainer.precision": "bf16-mixed"}

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -14,7 +15,7 @@ from helpers import ROOT, TINY, command, failure
 
 from orthogen.experiment.results import read_results, write_result
 from orthogen.paper import reproduce
-from orthogen.paper.grid import Sweep, other_scores
+from orthogen.paper.grid import Sweep, other_scores, outside_sweeps
 from orthogen.paper.rankings import ranking
 
 RUN = [sys.executable, str(ROOT / "run.py"), "-m", *TINY]
@@ -129,6 +130,21 @@ def test_tables_hold_standard_rows_only_and_show_what_is_missing(tmp_path):
     assert set(others["mean"]) == {9.0} and set(others["corrupt.label_shift"]) == {1}
 
 
+def test_the_outside_tables_set_each_score_beside_its_rivals(tmp_path):
+    for job in replace(outside_sweeps("survival")[0], taus=[8], seeds=[0, 1]).jobs():
+        fake_row(tmp_path, job, 0.0205 + 0.002 * job.seed, floor=None, baseline=0.04)
+    for number, sweep in enumerate(outside_sweeps("tumour", [0, 4]), 1):
+        fake_row(tmp_path, next(sweep.jobs()), 0.755 * number, floor=None, baseline=0.5 * number)
+    reproduce.main(["tables", "--results", str(tmp_path)])
+    survival, tumour = ((tmp_path / f"{name}.md").read_text() for name in ("survival", "tumour"))
+    assert "| orthogen / doubly robust | ratio | missing | missing | missing | 0.50 |" in survival
+    assert "| 0 | orthogen / best published | ratio | 1.00 |" in tumour and "| 4 | CRN" not in tumour
+    assert (
+        "| 4 | orthogen / filter | ratio | 1.51 |" in tumour and "| 4 | gnet | ours | 3.020 (1) |" in tumour
+    )
+    assert "| 0 | Kalman filter | ours | 0.500 (1) |" in tumour and not list(tmp_path.glob("other_*"))
+
+
 def test_reproduce_says_what_is_left_and_goes_on_without_icu_data(tmp_path, capsys, monkeypatch):
     def offline(*arguments):
         raise OSError
@@ -139,7 +155,7 @@ def test_reproduce_says_what_is_left_and_goes_on_without_icu_data(tmp_path, caps
     monkeypatch.setattr(reproduce, "launch", lambda arguments: launched.append(arguments) or False)
     fake_row(tmp_path, next(Sweep("tuned", "synthetic", [1]).jobs()), 0.2)
     with pytest.raises(SystemExit, match="Some jobs failed"):
-        reproduce.main(["grid", "--results", str(tmp_path), "--recipes", "tuned"])
+        reproduce.main(["grid", "--results", str(tmp_path), "--recipes", "tuned", "--tables", "2", "3"])
     text = capsys.readouterr().out
     assert (
         "Table 2, synthetic, tuned: 49 of 50" in text

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import orthogen as og
 from orthogen.scales.outcomes import Outcome
+from orthogen.scales.shapes import Stated
 
 RECORDINGS = {
     "no cost for most": (
@@ -107,3 +108,15 @@ def test_plans_that_differ_never_get_an_interval_of_no_width():
             assert different.se * different.effective > (1.5 if question else 1.5 * y.std() / 2)
             assert (same.lower, same.upper) == (0, 0)
             assert model.average("on", **question).lower < model.average("on", **question).upper
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_small_mass_at_an_end_leaves_the_rest_of_the_scale_straight(side):
+    rng = np.random.default_rng(100)
+    values = side * rng.uniform(-0.3, 10, (2000, 3)).clip(min=0)
+    outcome = Outcome.fit("y", readings(values), Stated(shape="plain"))
+    labels = outcome.encode(values.ravel(), rng)
+    others = values.ravel() != 0
+    assert outcome.spikes == [0]
+    assert labels[others] == pytest.approx(outcome.standardise(values.ravel()[others]), abs=1e-6)
+    assert outcome.restore(labels) == pytest.approx(values.ravel(), rel=1e-6)

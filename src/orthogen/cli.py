@@ -126,6 +126,11 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--force", action="store_true", help="give numbers that the data do not support")
         command.add_argument("--overwrite", action="store_true", help="replace a file that is already there")
 
+    for command in (fit, predict, compare, report):
+        command.add_argument(
+            "--device", default="auto", help="for the networks: cpu, cuda or cuda:1; by default a GPU if any"
+        )
+
     commands.add_parser("run", help="run a benchmark experiment; takes Hydra's arguments", add_help=False)
 
     table = commands.add_parser("table", help="tabulate runs and sweeps by the keys that varied")

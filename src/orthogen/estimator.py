@@ -61,7 +61,7 @@ class Estimator:
             "1 if dbp < 50 else 0". With several treatments, a step is a mapping. See docs/plans.md.
         learner: `orthogen`, `pi`, `ra`, `iptw`, `naive` or `gnet`; or a `Learner` or `Method` of your own.
         backbone: `nf` or `dm`; or your own `Backbone` class, or a partial of it.
-        seed: Fixes the split, the training and the draws.
+        seed: Fixes the split, and on a CPU the training and the draws. On a GPU, two fits differ a little.
         encoder: `transformer`, the default, or `gru`; or your own `Encoder` class, or a partial of it.
         horizon: The most steps that `predict` can be asked about; by default the longest plan's.
         thresholds: Values whose population risks a saved model should keep; by outcome if a mapping.

@@ -1,6 +1,5 @@
-# One job per GPU, or per core without one.
 defaults:
   - joblib
 
-n_jobs: ${workers:}
+n_jobs: 0  # chosen from the cores, the GPUs and `device`
 batch_size: 1

@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,9 +134,8 @@ class Study:
         """Whether it chooses any, so that checking it needs its `estimator`."""
         return any(key in self.options for key in PARTS)
 
-    @cached_property
-    def estimator(self) -> "Estimator":
-        return estimator_of(self.options)
+    def estimator(self, device: str = "auto") -> "Estimator":
+        return estimator_of(self.options | {"device": device})
 
     @classmethod
     def read(cls, path: Path) -> "Study":
@@ -170,7 +168,7 @@ class Study:
             brief = Brief.of(**{key: options[key] for key in BRIEF_KEYS if key in options})
         if any(key in options for key in PARTS):
             with problems.noted():
-                estimator_of(fitting)
+                estimator_of(fitting | {"device": "cpu"})
         files = [path]
 
         def located(name: Any) -> Path:

@@ -138,7 +138,7 @@ def simulate(patients: int, rng: np.random.Generator, confounding: float = 1.0) 
     status = np.full((patients, STEPS + 1), Status.LOST)
     status[:, 0] = Status.AT_RISK
     for step in range(STEPS):
-        a = 1.0 * (rng.random(patients) < propensity(course, confounding))
+        a = (rng.random(patients) < propensity(course, confounding)).astype(float)
         fails = rng.random(patients) < hazard(course, a)
         course = advanced(course, a, rng.standard_normal((3, patients)))
         stays = (rng.random(patients) < staying(course)) & (step + 1 < STEPS)
@@ -152,7 +152,7 @@ def risks(course: Course, level: int, length: int, noise: Array, lots: Array, co
     """By the end of the `noise`, (tau, 3, N, futures), with usual care after `length` steps of a level."""
     survival = np.ones(lots.shape[1:])
     for stage, (shocks, lot) in enumerate(zip(noise, lots, strict=True)):
-        a: Array = np.full(lot.shape, float(level))
+        a = np.full(lot.shape, float(level))
         if stage >= length:
             a = (lot < propensity(course, confounding)).astype(float)
         survival *= 1 - hazard(course, a)

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from hydra import compose, initialize_config_dir
 from omegaconf import DictConfig
 
 from orthogen.benchmarks.base import Benchmark, Dataset
 from orthogen.errors import InputError
 from orthogen.experiment.keys import job_key, score_key, settings_key, without
-from orthogen.experiment.schema import CONFIGS, SECTIONS, RunConfig
+from orthogen.experiment.schema import SECTIONS, RunConfig, composed
 from orthogen.experiment.wiring import build, described, plain, require_known, typed
 from orthogen.learning import METHOD_VERSION
 from orthogen.learning.catalogue import module_of, named, require_fitting_module
@@ -91,8 +90,7 @@ class Job:
     @classmethod
     def composed(cls, overrides: Sequence[str]) -> "Job":
         """The job that `run.py` would run with these arguments."""
-        with initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            config = compose("config", list(overrides), return_hydra_config=True)
+        config = composed(overrides)
         return cls.of(config, config.hydra.runtime.choices)
 
     def at(self, tau: int, seed: int) -> "Job":

@@ -19,6 +19,7 @@ from orthogen.errors import OrthoGenError
 from orthogen.experiment.arguments import mended
 from orthogen.experiment.comparison import tabulate
 from orthogen.experiment.job import Job
+from orthogen.experiment.launching import equip
 from orthogen.experiment.results import Result
 from orthogen.experiment.runner import run_job
 from orthogen.experiment.schema import BUILT_IN_ROWS, CONFIGS
@@ -29,12 +30,16 @@ DEFAULT_TAU = 3
 
 
 class SweepWatcher(Callback):
-    """Remembers the sweep's folder, where failed jobs leave a note, and sees that no worker outlives it."""
+    """Equips a sweep's launcher, remembers where its failed jobs leave notes, and ends its workers."""
 
     folder: Path | None = None
     until_exit = ExitStack()
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            equip(config.hydra.launcher, config.device)
+        except OrthoGenError as error:  # Hydra would turn it into a warning
+            sys.exit(f"Error: {error}")
         SweepWatcher.until_exit.enter_context(reaping())
         SweepWatcher.folder = folder = Path(config.hydra.sweep.dir)
         for note in folder.glob(f"*/{FAILURE}"):

@@ -125,7 +125,7 @@ def pack(folder: Path) -> None:
             path.unlink()
 
 
-def record_study(path: Path, figures: Mapping[str, Any]) -> None:
-    """Writes a script's figures with the commit and the hardware that gave them."""
-    origin = {"format": RESULT_FORMAT, "commit": commit(), "hardware": hardware(choose_device())}
+def record_study(path: Path, figures: Mapping[str, Any], device: str) -> None:
+    """Writes a script's figures with their commit, and the hardware of the `device` that its networks had."""
+    origin = {"format": RESULT_FORMAT, "commit": commit(), "hardware": hardware(choose_device(device))}
     write_result(path, origin | dict(figures))

@@ -1,19 +1,18 @@
 """Runs one job in its folder: the device, the logger, the task, and the files it leaves."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from orthogen.benchmarks.base import Benchmark
 from orthogen.errors import InputError
 from orthogen.experiment.cache import engine_digest
 from orthogen.experiment.job import Job
+from orthogen.experiment.launching import job_device
 from orthogen.experiment.provenance import commit, hardware
 from orthogen.experiment.replicate import run_replicate
 from orthogen.experiment.results import RESULT_FORMAT, Measured, Result, read_results, variant, write_result
@@ -23,7 +22,7 @@ from orthogen.experiment.tasks import run_bias, run_search
 from orthogen.experiment.tracking import Tracking, folder_name
 from orthogen.learning import METHOD_VERSION
 from orthogen.system.files import require_writable, write_text
-from orthogen.training.devices import choose_device, torch_threads
+from orthogen.training.devices import torch_threads
 from orthogen.training.progress import show_progress
 from orthogen.training.runtime import Runtime
 
@@ -32,22 +31,6 @@ TASKS: dict[str, Callable[[Job, Benchmark, Runtime, Path, bool], Measured]] = {
     "search": run_search,
     "bias": run_bias,
 }
-
-
-@contextmanager
-def free_slot(folder: Path, slots: int) -> Iterator[int]:
-    """A number below `slots` that no other job of the sweep holds; 0 if all are taken."""
-    for slot in range(slots):
-        lock = FileLock(folder / f".gpu{slot}.lock", timeout=0)
-        with suppress(Timeout):
-            lock.acquire()
-        if lock.is_locked:
-            try:
-                yield slot
-            finally:
-                lock.release()
-            return
-    yield 0
 
 
 def run_job(job: Job, config: DictConfig, folder: Path, in_sweep: bool, tau_stated: bool) -> Result:
@@ -70,7 +53,8 @@ def run_job(job: Job, config: DictConfig, folder: Path, in_sweep: bool, tau_stat
         result["reused"] = True
         write_result(folder / "result.json", result)
         return result
-    with job_device(config, folder, in_sweep) as device, torch_threads(config.threads):
+    sweep = folder.parent if in_sweep else None
+    with job_device(config.device, sweep) as device, torch_threads(config.threads):
         measured = measure(job, benchmark, config, folder, device, in_sweep)
         machine = hardware(device)
     seconds = {"total": time.perf_counter() - start} | measured.get("seconds", {})
@@ -111,14 +95,6 @@ def require_runnable(config: DictConfig) -> None:
         raise InputError(f"threads must be at least 1, not {config.threads}.")
     if config.record:
         require_writable(Path(config.record) / "row.json")
-
-
-@contextmanager
-def job_device(config: DictConfig, folder: Path, in_sweep: bool) -> Iterator[torch.device]:
-    device = choose_device(config.device)
-    gpus = torch.cuda.device_count() if in_sweep and config.device == "auto" and device.type == "cuda" else 0
-    with free_slot(folder.parent, gpus) as gpu:
-        yield torch.device("cuda", gpu) if gpus else device
 
 
 def measure(

@@ -1,21 +1,22 @@
 """Registers the settings dataclasses as Hydra's schema, so that unknown keys and types are refused."""
 
-import os
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Any
 
-import joblib
-import torch
+from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING, OmegaConf
+from hydra.errors import HydraException
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from orthogen.benchmarks.mimic import MimicReal, MimicSemi
 from orthogen.benchmarks.physionet import PhysionetReal, PhysionetSemi
 from orthogen.benchmarks.survival import Survival
 from orthogen.benchmarks.synthetic import Synthetic
 from orthogen.benchmarks.tumour import Tumour
+from orthogen.errors import InputError
 from orthogen.learning.catalogue import BACKBONES, BUILT_IN, ENCODERS
 from orthogen.learning.settings import Corruption, MethodSettings
 from orthogen.training.settings import TrainerSettings
@@ -47,7 +48,7 @@ class RunConfig:
     Attributes:
         task: `replicate` fits and scores; `search` fits the terminal nuisance alone; `bias` measures
             the risks' bias under known nuisance errors.
-        device: `auto` takes a GPU when there is one.
+        device: `auto` takes a GPU that works, if there is one.
         threads: Torch threads per job. The networks are too small to gain from more.
         cache: Whether finished work is stored and reused.
         record: A folder that also gets the result, as a row for tables and figures.
@@ -77,8 +78,13 @@ class RunConfig:
     label: str = ""
 
 
-def workers() -> int:
-    return int(os.environ.get("ORTHOGEN_JOBS") or torch.cuda.device_count() or joblib.cpu_count())
+def composed(overrides: Sequence[str]) -> DictConfig:
+    """The config that `run.py` would have with these arguments."""
+    try:
+        with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            return compose("config", list(overrides), return_hydra_config=True)
+    except HydraException as error:
+        raise InputError(str(error)) from error
 
 
 def with_target(kind: type) -> type:
@@ -91,4 +97,3 @@ store.store("run_schema", RunConfig)
 for name, component in COMPONENTS.items():
     store.store(name, with_target(component), group="schema")
 OmegaConf.register_new_resolver("token", lambda: secrets.token_hex(3), replace=True, use_cache=True)
-OmegaConf.register_new_resolver("workers", workers, replace=True)

@@ -8,7 +8,7 @@ from torch import nn
 
 from orthogen.learning.method import Method
 from orthogen.learning.nuisances import Nuisances
-from orthogen.learning.parts import Absent, Description, describe
+from orthogen.learning.parts import Absent, Description, describe, is_built_in
 from orthogen.learning.settings import PARTS, MethodSettings, Part, Settings
 from orthogen.learning.weights import Learner, renamed
 from orthogen.nn.backbone import BackboneFactory
@@ -67,15 +67,19 @@ def describe_recipe(settings: Settings, backbone: BackboneFactory) -> Descriptio
 
 
 def recipe_from(saved: Description, rebuild: Rebuild) -> tuple[Settings, BackboneFactory]:
+    def encoder_from(encoder: Description) -> Any:
+        """One that was saved without the setting had no `responses`."""
+        return rebuild({"responses": False} | encoder if is_built_in(encoder) else encoder)
+
     def part_from(part: Description) -> Part:
         return Part(
             module=None if part["module"] is None else rebuild(part["module"]),
-            encoder=None if part["encoder"] is None else rebuild(part["encoder"]),
+            encoder=None if part["encoder"] is None else encoder_from(part["encoder"]),
             trainer=part["trainer"],
         )
 
     settings = Settings(
-        encoder=rebuild(saved["encoder"]),
+        encoder=encoder_from(saved["encoder"]),
         trainer=TrainerSettings(**saved["trainer"]),
         method=MethodSettings(**saved["method"]),
         **{name: part_from(part) for name, part in saved["parts"].items()},

@@ -43,4 +43,4 @@ class GruEncoder(ReadoutEncoder):
         elapsed = steps.diff(prepend=torch.full_like(steps[:, :1], -1)).clamp(min=1)
         gap = elapsed[..., None].to(sequences.tokens.dtype).log()
         states = self.cell(torch.cat([self.drop(sequences.tokens), gap], -1))[0]
-        return self.context(sequences.pick(states), sequences.summary)
+        return self.context(sequences.pick(states), sequences)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from orthogen.data.histories import Shape
+from orthogen.data.histories import Sequences, Shape
 from orthogen.nn.encoder import Encoder
 from orthogen.nn.layers import Gate, SmallLinear, Waves
+from orthogen.nn.responses import Responses
 from orthogen.validation import require_at_least, require_share
 
 INPUT_RANGE = 4.0  # the MLP sees outliers squashed, so that it does not extrapolate wildly
@@ -27,6 +28,7 @@ class ReadoutSettings:
             the readout is the context, as in the paper.
         frequencies: Sine and cosine pairs of each past outcome; a covariate gets at most 3.
         context_noise: SD of noise added to the context in training.
+        responses: Whether the MLP is told how the patient's outcomes have moved after each level.
     """
 
     width: int = 16
@@ -35,6 +37,7 @@ class ReadoutSettings:
     local_width: int = 64
     frequencies: int = 8
     context_noise: float = 0.0
+    responses: bool = True
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "width", "readout")
@@ -49,16 +52,21 @@ class LocalNetwork(nn.Module):
         super().__init__()
         width = settings.local_width
         self.waves = Waves.of_summary(shape, settings.frequencies)
-        start = torch.full((shape.summary + settings.readout + self.waves.width,), QUIET_START)
+        self.responses = Responses(shape) if settings.responses and shape.past_outcomes else None
+        inputs = shape.summary + settings.readout + self.waves.width
+        start = torch.full((inputs + (self.responses.width if self.responses else 0),), QUIET_START)
         start[: shape.token] = 1.0
         self.layers = nn.Sequential(
             Gate(start), nn.Linear(len(start), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )
 
-    def forward(self, readout: Tensor, summary: Tensor) -> Tensor:
+    def forward(self, readout: Tensor, sequences: Sequences) -> Tensor:
+        summary = sequences.summary
         layers: Any = self.layers
         gate, first, *rest = layers
         parts = [INPUT_RANGE * (summary / INPUT_RANGE).tanh(), readout, self.waves(summary)]
+        if self.responses:
+            parts.append(self.responses(sequences))
         # Gating the weights part by part spares the gradients of the fixed inputs, which are most.
         weights = gate(first.weight).split([part.shape[1] for part in parts], 1)
         hidden = first.bias
@@ -79,10 +87,10 @@ class ReadoutEncoder(Encoder):
         self.frequencies = settings.frequencies
         self.context_noise = settings.context_noise
 
-    def context(self, state: Tensor, summary: Tensor) -> Tensor:
+    def context(self, state: Tensor, sequences: Sequences) -> Tensor:
         context = self.readout(state).relu()
         if self.local is not None:
-            context = self.local(context, summary)
+            context = self.local(context, sequences)
         if self.training and self.context_noise:
             context = context.add(torch.randn_like(context), alpha=self.context_noise)
         return context

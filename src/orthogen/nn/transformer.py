@@ -84,4 +84,4 @@ class TransformerEncoder(ReadoutEncoder):
     def forward(self, sequences: Sequences) -> Tensor:
         x = self.embed(sequences.tokens) + (sequences.steps[..., None] * self.rates).add_(self.phases).sin_()
         state = self.block(self.block.drop(x), sequences.positions)
-        return self.context(state, sequences.summary)
+        return self.context(state, sequences)

@@ -1,10 +1,11 @@
-"""The paper's grid of replicates: which exist, and which are left to run."""
+"""The grid of replicates behind the tables: which exist, and which are left to run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from orthogen.benchmarks.survival import PUBLISHED_SETTINGS
 from orthogen.experiment.comparison import score_lines, settings_line
 from orthogen.experiment.job import Job
 from orthogen.experiment.results import Result
@@ -17,6 +18,9 @@ DATASETS = {
     "physionet": {2: "synthetic", 3: "physionet_semi", 4: "physionet_real"},
     "mimic": {2: "synthetic", 3: "mimic_semi", 4: "mimic_real"},
 }
+OUTSIDE = {"survival": tuple(PUBLISHED_SETTINGS), "tumour": (1, 2, 6)}
+"""The benchmarks of other papers, with their horizons."""
+GAMMAS = (0, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,11 @@ class Sweep:
     seeds: Sequence[int] = SEEDS
     backbones: Sequence[str] = BACKBONES
     learner: str = "all_and_naive"
+    options: Sequence[str] = ()
 
     @property
     def fixed(self) -> list[str]:
-        return [f"recipe={self.recipe}", f"dataset={self.dataset}", f"learner={self.learner}"]
+        return [f"recipe={self.recipe}", f"dataset={self.dataset}", f"learner={self.learner}", *self.options]
 
     @property
     def arguments(self) -> list[str]:
@@ -50,16 +55,26 @@ class Sweep:
             yield from (job.at(tau, seed) for tau, seed in product(self.taus, self.seeds))
 
 
+def outside_sweeps(dataset: str, gammas: Sequence[int] = GAMMAS) -> list[Sweep]:
+    """With the flow alone. On `tumour`, G-Net is asked a tenth of the plans, since it simulates each."""
+    whole = Sweep("tuned", dataset, OUTSIDE[dataset], SEEDS, ["nf"], "every")
+    if dataset != "tumour":
+        return [whole]
+    sweeps = []
+    for gamma in gammas:
+        confounding = f"dataset.gamma={gamma}"
+        sweeps.append(replace(whole, learner="all_and_naive", options=[confounding]))
+        sweeps.append(replace(whole, learner="gnet", options=[confounding, "dataset.plans=1"]))
+    return sweeps
+
+
 def grid_jobs(rows: Sequence[Result]) -> list[Job]:
     """Those of every recipe and data set of the grid that has any of these rows."""
     present = {(row["recipe"], row["dataset"]) for row in rows}
     datasets = sorted({(name, table) for cohort in DATASETS.values() for table, name in cohort.items()})
-    sweeps = [
-        Sweep(recipe, name, HORIZONS[table])
-        for recipe, (name, table) in product(RECIPES, datasets)
-        if (recipe, name) in present
-    ]
-    return [job for sweep in sweeps for job in sweep.jobs()]
+    sweeps = [Sweep(recipe, name, HORIZONS[table]) for recipe, (name, table) in product(RECIPES, datasets)]
+    sweeps += [sweep for name in OUTSIDE for sweep in outside_sweeps(name)]
+    return [job for sweep in sweeps if (sweep.recipe, sweep.dataset) in present for job in sweep.jobs()]
 
 
 def standard_rows(rows: Sequence[Result]) -> list[Result]:

@@ -1,4 +1,4 @@
-"""The figures that the paper reports, as mean and SD over five replicates."""
+"""Published figures: the paper's, as mean and SD over five replicates, and those of two other benchmarks."""
 
 Cells = dict[str, dict[str, list[tuple[float, float]]]]
 
@@ -54,3 +54,18 @@ MINUTES = {
     "real": {"nf": 27, "dm": 63},
 }
 """Table 8: one replicate at tau = 3 on an NVIDIA T4."""
+
+SURVIVAL = {
+    "doubly robust": {2: 0.030, 3: 0.037, 4: 0.031, 8: 0.043},
+    "plug-in": {2: 0.058, 3: 0.054, 4: 0.047, 8: 0.047},
+    "weighting": {2: 0.081, 3: 0.086, 4: 0.084, 8: 0.237},
+}
+"""By learner and horizon, the means of five runs in arXiv 2610.26710."""
+
+TUMOUR = {
+    "Causal Transformer": {1: 0.770, 2: 0.762, 6: 0.605},
+    "CRN": {1: 0.755, 2: 0.761, 6: 0.614},
+    "RMSN": {1: 0.834, 2: 0.825, 6: 0.646},
+    "G-Net": {1: 0.795, 2: 1.006, 6: 0.963},
+}
+"""By model and horizon at gamma = 0, the means of five runs in Melnychuk et al. (2022)."""

@@ -6,28 +6,35 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from orthogen.errors import InputError, OrthoGenError
 from orthogen.experiment.comparison import write_comparison
 from orthogen.experiment.job import Job
-from orthogen.experiment.provenance import hardware
+from orthogen.experiment.launching import where_jobs_run
 from orthogen.experiment.results import pack, read_results
 from orthogen.experiment.rows import Rows
-from orthogen.experiment.schema import workers
 from orthogen.paper.grid import (
     BACKBONES,
     DATASETS,
+    GAMMAS,
     HORIZONS,
+    OUTSIDE,
     RECIPES,
     SEEDS,
     Sweep,
     other_scores,
+    outside_sweeps,
     standard_rows,
 )
-from orthogen.paper.tables import write_runtime_table, write_score_tables
+from orthogen.paper.outside import write_survival_table, write_tumour_table
+from orthogen.paper.tables import write_score_tables
+from orthogen.paper.timings import timed_rows, write_runtime_table
 from orthogen.system.reaper import reaping
-from orthogen.training.devices import choose_device, torch_threads
+
+TABLES = [*map(str, HORIZONS), *OUTSIDE]
+TAUS = sorted({tau for taus in (*HORIZONS.values(), *OUTSIDE.values()) for tau in taus})
 
 
 def launch(arguments: Sequence[str]) -> bool:
@@ -39,7 +46,7 @@ def launch(arguments: Sequence[str]) -> bool:
 def available(options: argparse.Namespace) -> dict[int, str]:
     """The data set behind each wanted table. One whose files cannot be had is left out, with the reason."""
     datasets = {}
-    for table in options.tables:
+    for table in (table for table in HORIZONS if str(table) in options.tables):
         name = DATASETS["mimic" if os.environ.get("ORTHOGEN_MIMIC") else "physionet"][table]
         try:
             Job.composed([f"dataset={name}"]).dataset.fingerprint()
@@ -58,47 +65,63 @@ def pending(sweep: Sweep, folder: Path) -> list[Job]:
     return [job for job in jobs if rows.finished(job, data) is None]
 
 
+def wanted_sweeps(options: argparse.Namespace, datasets: dict[int, str]) -> dict[str, Sweep]:
+    """By title, narrowed as the options say."""
+    whole = {
+        f"Table {table}, {dataset}, {recipe}": Sweep(recipe, dataset, HORIZONS[table])
+        for recipe in options.recipes
+        for table, dataset in datasets.items()
+    }
+    for name in OUTSIDE if "tuned" in options.recipes else ():
+        for sweep in outside_sweeps(name, options.gammas) if name in options.tables else ():
+            whole[", ".join([name, sweep.learner, *sweep.options])] = sweep
+    narrowed = {
+        title: replace(
+            sweep,
+            taus=[tau for tau in sweep.taus if tau in options.taus],
+            seeds=options.seeds,
+            backbones=[backbone for backbone in sweep.backbones if backbone in options.backbones],
+        )
+        for title, sweep in whole.items()
+    }
+    return {title: sweep for title, sweep in narrowed.items() if sweep.taus and sweep.backbones}
+
+
 def run_grid(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
     folder = options.results / "tables"
     todo = []
-    for recipe in options.recipes:
-        for table, dataset in datasets.items():
-            if taus := [tau for tau in HORIZONS[table] if tau in options.taus]:
-                sweep = Sweep(recipe, dataset, taus, options.seeds, options.backbones)
-                left = pending(sweep, folder)
-                size = len(taus) * len(options.seeds) * len(options.backbones)
-                print(f"Table {table}, {dataset}, {recipe}: {len(left)} of {size} replicates left to run.")
-                if left:
-                    todo.append((sweep, len(left)))
-    print(f"{sum(count for _, count in todo)} replicates in all, {workers()} at a time.", flush=True)
+    for title, sweep in wanted_sweeps(options, datasets).items():
+        left = pending(sweep, folder)
+        size = len(sweep.taus) * len(sweep.seeds) * len(sweep.backbones)
+        print(f"{title}: {len(left)} of {size} replicates left to run.")
+        if left:
+            todo.append((sweep, len(left)))
+    print(f"{sum(count for _, count in todo)} replicates in all.", flush=True)
     if options.dry_run:
         return True
-    return all([launch(["-m", *sweep.arguments, f"record='{folder}'", *options.hydra]) for sweep, _ in todo])  # noqa: C419
-
-
-def runtime_sweeps(options: argparse.Namespace, datasets: Sequence[str]) -> list[Sweep]:
-    seeds = options.runtime_seeds
-    return [
-        Sweep(recipe, name, [3], seeds, options.backbones, "all")
-        for recipe in options.runtime_recipes
-        for name in datasets
-    ]
+    finished = [launch(["-m", *sweep.arguments, f"record='{folder}'", *options.hydra]) for sweep, _ in todo]
+    return all(finished)
 
 
 def run_runtime(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
     """One job at a time and with the cache off. Jobs already timed on this hardware are skipped."""
     folder = options.results / "runtime"
-    succeeded = True
-    with torch_threads(1):
-        machine = hardware(choose_device())
-    timed = {row["key"] for row in read_results(folder) if row["hardware"] == machine}
-    sweeps = runtime_sweeps(options, list(datasets.values()))
-    jobs = [(sweep, job) for sweep in sweeps for job in sweep.jobs() if job.key not in timed]
-    print(f"Runtime table: {len(jobs)} jobs left to time on {machine}.", flush=True)
-    for sweep, job in [] if options.dry_run else jobs:
-        single = replace(sweep, seeds=[job.seed], backbones=[job.names["backbone"]])
-        succeeded &= launch([*single.arguments, "cache=false", f"record='{folder}'"])
-    return succeeded
+    machine, on_gpu = where_jobs_run(options.hydra)
+    timed = {row["key"] for row in timed_rows(read_results(folder)) if row["hardware"] == machine}
+    seeds = options.runtime_seeds or (SEEDS if on_gpu else SEEDS[:1])
+    singles = [
+        Sweep(recipe, name, [3], [seed], [backbone], "all")
+        for recipe in options.runtime_recipes or options.recipes
+        for name, backbone, seed in product(datasets.values(), options.backbones, seeds)
+    ]
+    left = [sweep for sweep in singles if next(sweep.jobs()).key not in timed]
+    print(f"Runtime table: {len(left)} jobs left to time on {machine or 'the cluster'}.", flush=True)
+    if options.dry_run:
+        return True
+    through_launcher = ["-m"] * any(x.startswith("hydra/launcher") for x in options.hydra)
+    common = ["cache=false", f"record='{folder}'", *options.hydra]
+    finished = [launch([*through_launcher, *sweep.arguments, *common]) for sweep in left]
+    return all(finished)
 
 
 def build_tables(results: Path) -> None:
@@ -108,10 +131,9 @@ def build_tables(results: Path) -> None:
         has_mimic = any(row["dataset"] == DATASETS["mimic"][table] for row in rows)
         dataset = DATASETS["mimic" if has_mimic else "physionet"][table]
         write_score_tables(results, table, dataset, taus, [row for row in rows if row["dataset"] == dataset])
-    timings = read_results(results / "runtime")
-    keys = {row["key"] for row in standard_rows(timings) if row["tau"] == 3}
-    fresh = [row for row in timings if row["key"] in keys and len(row["scores"]) == 4 and not row["reused"]]
-    write_runtime_table(results, fresh)
+    write_survival_table(results, rows)
+    write_tumour_table(results, rows)
+    write_runtime_table(results, read_results(results / "runtime"))
     print(f"The tables are in {results}.")
     for path in results.glob("other_settings.*"):
         path.unlink()
@@ -131,12 +153,15 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("action", choices=["reproduce", "grid", "runtime", "tables", "pack"])
     parser.add_argument("--results", type=Path, default=Path("results"))
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES)
-    parser.add_argument("--tables", nargs="+", type=int, choices=list(HORIZONS), default=list(HORIZONS))
-    parser.add_argument("--taus", nargs="+", type=int, choices=HORIZONS[2], default=HORIZONS[2])
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--taus", nargs="+", type=int, choices=TAUS, default=TAUS)
+    parser.add_argument("--gammas", nargs="+", type=int, choices=GAMMAS, default=GAMMAS)
     parser.add_argument("--seeds", nargs="+", type=int, choices=SEEDS, default=SEEDS)
     parser.add_argument("--backbones", nargs="+", choices=BACKBONES, default=BACKBONES)
-    parser.add_argument("--runtime-recipes", nargs="+", choices=RECIPES, default=RECIPES[:1])
-    parser.add_argument("--runtime-seeds", nargs="+", type=int, choices=SEEDS, default=SEEDS[:1])
+    parser.add_argument("--runtime-recipes", nargs="+", choices=RECIPES, help="by default the --recipes")
+    parser.add_argument(
+        "--runtime-seeds", nargs="+", type=int, choices=SEEDS, help="by default 0; on a GPU, all"
+    )
     parser.add_argument("--hydra", nargs="*", default=[], help="more overrides, such as a launcher")
     parser.add_argument("--dry-run", action="store_true", help="only say what is left to run")
     return parser.parse_args(arguments)

@@ -1,4 +1,4 @@
-"""Tables 2-4 and 8 from result rows, beside the published figures."""
+"""Tables 2-4 from result rows, beside the published figures."""
 
 import math
 from collections.abc import Sequence
@@ -102,43 +102,3 @@ def write_score_tables(
     write_formats(folder / f"table{table}", caption, header, lines, frame.assign(dataset=dataset), more)
     label = {2: "squared Wasserstein cost", 3: "squared Wasserstein cost (x 1e-2)", 4: "CRPS"}[table]
     plot_horizons(frame, dataset, label, log=table != 4).savefig(folder / f"table{table}.png", dpi=110)
-
-
-def write_runtime_table(folder: Path, rows: Sequence[Result]) -> None:
-    keys = ["dataset", "backbone", "recipe", "hardware"]
-    times = pd.DataFrame(
-        [
-            [row["dataset"], row["backbone"], row["recipe"], row["hardware"], row["seconds"]["total"]]
-            for row in rows
-        ],
-        columns=[*keys, "seconds"],
-    )
-    frame = (
-        times.astype({"seconds": float})
-        .groupby(keys)["seconds"]
-        .agg(mean="mean", sd="std", n="size")
-        .reset_index()
-    )
-    lines = []
-    for kind, minutes in published.MINUTES.items():
-        for backbone in BACKBONES:
-            cells = frame[frame["dataset"].astype(str).str.endswith(kind) & (frame["backbone"] == backbone)]
-            theirs = minutes[backbone]
-            lines += [
-                [
-                    c.dataset,
-                    backbone,
-                    c.recipe,
-                    c.hardware,
-                    cell_text(c.mean, c.sd, c.n, 0),
-                    theirs,
-                    f"{60 * theirs / c.mean:.0f}",
-                ]
-                for c in cells.itertuples()
-            ] or [[kind, backbone, "", "", "missing", theirs, ""]]
-    header = [*keys, "seconds (n)", "published minutes, T4", "times faster"]
-    caption = (
-        "Table 8. One replicate of learner=all at tau=3, with evaluation, "
-        "alone on the machine and with the cache off."
-    )
-    write_formats(folder / "table8", caption, header, lines, frame)

@@ -208,19 +208,27 @@ class Outcome:
             return self
         spiked = replace(self, spikes=spikes.tolist())
         values = spiked._snap(labels.values)
-        labels = replace(labels, values=values)
-        within = ties.knots_within(values, spikes, self._width(spikes))
-        knots = np.unique(within + ties.knots_between(labels, spikes))
-        spread = spiked._spread(values, np.random.default_rng(0))
-        largest_share = np.unique(values, return_counts=True)[1].max() / len(values)
-        standardised = self._warp.standardised(shared)(shared)
+        knots, positions = spiked._bends(replace(labels, values=values), shared)
         return replace(
             spiked,
             knots=knots.tolist(),
-            positions=ties.smooth_positions(knots, spread, standardised, largest_share).tolist(),
+            positions=positions.tolist(),
             lowest=float(spikes[0]) if bounding and spikes[0] == values.min() else self.lowest,
             highest=float(spikes[-1]) if bounding and spikes[-1] == values.max() else self.highest,
         )
+
+    def _bends(self, labels: Readings, shared: Array) -> tuple[Array, Array]:
+        """The knots and their positions, from labels that are snapped to their ties."""
+        values = labels.values
+        spikes = np.array(self.spikes)
+        widths = self._width(spikes)
+        if ties.are_slight_ends(values, spikes):
+            return ties.end_intervals(spikes, widths, values.min(), self._warp)
+        knots = np.unique(ties.knots_within(values, spikes, widths) + ties.knots_between(labels, spikes))
+        spread = self._spread(values, np.random.default_rng(0))
+        largest_share = np.unique(values, return_counts=True)[1].max() / len(values)
+        standardised = self._warp.standardised(shared)(shared)
+        return knots, ties.smooth_positions(knots, spread, standardised, largest_share)
 
     def _width(self, values: Array) -> Array:
         """Of the interval that counts as each value."""

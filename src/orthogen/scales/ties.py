@@ -13,6 +13,7 @@ from orthogen.data.layout import sample_of
 from orthogen.data.limits import MIN_DISCLOSED
 from orthogen.data.scaling import Array
 from orthogen.scales.disclosure import Readings, common_values, roundest, shared_range
+from orthogen.scales.warps import Warp
 
 FLOAT32_ERROR = 2e-7
 MOST_DIGITS = 6  # below the outcome's spread; finer rounding makes no tie that matters
@@ -30,6 +31,8 @@ SMOOTHING = 0.4  # SDs
 SMOOTHING_PER_SHARE = 2.5
 SMOOTH_SAMPLE = 200_000
 LEAST_TAIL = 5e-4
+SLIGHT_SHARE = 0.05
+END_WIDTH = 0.3  # SDs
 
 
 def is_multiple(values: Array | float, unit: float) -> np.ndarray:
@@ -66,6 +69,21 @@ def find_spikes(readings: Readings, resolution: float) -> Array:
     beside = np.max([(within((side + 0.5) * resolution) - count) / (2 * side) for side in (2, 20)], axis=0)
     beyond_chance = pdtrc(count - 1, beside + 0.25) < CHANCE
     return candidates[beyond_chance & (count > LEAST_EXCESS * beside) & (count >= LEAST_SHARE * len(values))]
+
+
+def are_slight_ends(values: Array, spikes: Array) -> bool:
+    """Whether all are small, and at an end of the values. The scale between them then needs no bend."""
+    at_ends = np.isin(spikes, [values.min(), values.max()]).all()
+    return bool(at_ends) and all(np.mean(values == spike) <= SLIGHT_SHARE for spike in spikes)
+
+
+def end_intervals(spikes: Array, widths: Array, least: float, warp: Warp) -> tuple[Array, Array]:
+    """Knots and positions that give each such spike an interval just beyond the other values."""
+    knots = spikes[:, None] + widths[:, None] * WITHIN_SMALL
+    is_low = spikes == least
+    inner = warp(np.where(is_low, knots[:, 1], knots[:, 0]))
+    start = inner - END_WIDTH * is_low
+    return knots.ravel(), np.column_stack([start, start + END_WIDTH]).ravel()
 
 
 def knots_between(readings: Readings, spikes: Array) -> list[float]:

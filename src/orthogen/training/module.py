@@ -13,6 +13,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from orthogen.nn.laws import HistoryNetwork
+from orthogen.nn.responses import Responses
 from orthogen.training.batches import Objective, TrainingBatches, ValidationBatches
 from orthogen.training.callbacks import STEP_LOSS, TRAIN_LOSS, VALIDATION_LOSS, MovingAverage, StopAtBest
 from orthogen.training.optimiser import build_optimiser, one_cycle
@@ -42,6 +43,9 @@ class NetworkModule(LightningModule, ABC):
             share = min(1.0, math.sqrt(MANY_BATCHES * settings.batch_size / objective.size))
             settings = replace(settings, epochs=math.ceil(settings.epochs * share))
         settings = replace(settings, epochs=max(settings.epochs, settings.min_epochs or 0))
+        for part in network.modules():
+            if isinstance(part, Responses):
+                part.start(objective.histories, objective.rows)
         self.network = network
         self.objective = objective
         self.validation = validation

@@ -8,4 +8,4 @@ from orthogen.app.study import Study
 
 def run(options: Namespace) -> None:
     study = Study.read(options.study)
-    print(check_study(study.estimator.brief if study.names_parts else study.brief, study.panel))
+    print(check_study(study.estimator("cpu").brief if study.names_parts else study.brief, study.panel))

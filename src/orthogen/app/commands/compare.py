@@ -28,7 +28,7 @@ def run(options: Namespace) -> None:
         and options.plot.resolve() == options.out.resolve()
     ):
         raise InputError("--plot and --out name the same file.")
-    model = load(options.model)
+    model = load(options.model, options.device)
     question = {
         key: getattr(options, key) for key in ("below", "above", "outcome", "or_event", "prefer", "force")
     }

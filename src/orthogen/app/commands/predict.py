@@ -55,7 +55,7 @@ def run(options: Namespace) -> None:
         require_output(
             options.out, options.overwrite, [*patients_files(options), *model_files(options.model)]
         )
-    model = load(options.model)
+    model = load(options.model, options.device)
     patients = model.read(patients_table(options), options.at, **reading(options))
     tables = []
     for plan in options.plan + options.levels or model.plans:

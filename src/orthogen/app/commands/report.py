@@ -11,7 +11,7 @@ from orthogen.system.files import atomic, write_text
 
 
 def run(options: Namespace) -> None:
-    model = load(options.model)
+    model = load(options.model, options.device)
     study = None if options.study is None else Study.read(options.study)
     path = options.out or options.model / REPORT
     inputs = model_files(options.model) + (study.files if study else [])

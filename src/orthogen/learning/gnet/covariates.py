@@ -66,6 +66,7 @@ class CovariateLaw(HistoryNetwork):
         varies: Whether it changes among more.
         noise: The SD about the linear start.
         mixing: A factor of the noise's correlation.
+        draws_any: False if no column changes and the outcome is never missed, so that it need not be run.
     """
 
     recorded: Tensor
@@ -75,6 +76,7 @@ class CovariateLaw(HistoryNetwork):
     varies: Tensor
     noise: Tensor
     mixing: Tensor
+    draws_any: Tensor
 
     def __init__(self, shape: Shape, encoder: EncoderFactory, repertoire: Repertoire) -> None:
         super().__init__(shape, encoder)
@@ -95,6 +97,7 @@ class CovariateLaw(HistoryNetwork):
         self.register_buffer("varies", torch.zeros(columns))
         self.register_buffer("noise", torch.ones(columns))
         self.register_buffer("mixing", torch.eye(columns))
+        self.register_buffer("draws_any", torch.tensor(True))
 
     def view(self, context: Tensor, batch: HistoryBatch) -> Tensor:
         assert batch.courses is not None
@@ -124,8 +127,7 @@ class CovariateLaw(HistoryNetwork):
             return (torch.special.ndtr(noise) < logits.sigmoid()).to(view.dtype)
 
         measured = happens(self.measuring(view, view[:, :0]), measuring) * self._is_recorded(step)
-        slope, offset = self.as_history
-        change = measured * (label[:, : len(slope)] * slope + offset - past)
+        change = measured * self._change(past, label)
         first = torch.cat([measured, change], -1)
         high = happens(self.switching(view, first), discrete) * self.switches
         second = torch.cat([first, high], -1)
@@ -135,11 +137,24 @@ class CovariateLaw(HistoryNetwork):
         values = torch.where(self.switches > 0, torch.where(high > 0, self.ends[1], self.ends[0]), values)
         return torch.cat([past + change, values], -1)
 
+    def carried(self, token: Tensor, label: Tensor, step: Tensor) -> Tensor:
+        """What `sample` gives where there is nothing to draw."""
+        past = token[:, : self.shape.past_outcomes]
+        return torch.cat(
+            [past + self._is_recorded(step) * self._change(past, label), token[:, self.columns]], -1
+        )
+
+    def _change(self, past: Tensor, label: Tensor) -> Tensor:
+        slope, offset = self.as_history
+        return label[:, : len(slope)] * slope + offset - past
+
     @torch.no_grad()
     def start(self, train: Moves, validation: Moves) -> None:
         """Sorts the columns into their kinds, and fits the linear parts."""
         batches = [data.batch(data.some_patients(START_ROWS), 0) for data in (train, validation)]
         self._sort_columns(train.cohort, batches[0])
+        missed = batches[0].measured < self._is_recorded(batches[0].step)
+        self.draws_any.copy_(self.switches.any() | self.varies.any() | missed.any())
         blank = [torch.zeros(len(batch.step), self.encoder.context_width) for batch in batches]
         views = [self.view(context, batch.histories) for context, batch in zip(blank, batches, strict=True)]
         view = views[0]

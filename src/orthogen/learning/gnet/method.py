@@ -151,5 +151,7 @@ def fit_covariates(problem: Problem, task: Task, law: CovariateLaw) -> None:
     validation = Moves(stopping_patients(problem), repertoire)
     require_rows(task, objective, validation)
     law.start(objective, validation)
+    if not law.draws_any:
+        return
     trainer = problem.settings.trainer_of(problem.settings.continuation).for_shared(objective.size)
     train(CovariateModule(law, objective, validation, trainer), task, problem.runtime)

@@ -81,13 +81,12 @@ class Simulator(nn.Module):
                 view, fresh[:, :outcomes].reshape(len(view), each, outcomes), generator
             )
             paths = paths.repeated(each)
-            values = self.covariates.sample(
-                view=self.covariates(batch).repeat_interleave(each, 0),
-                token=paths.tokens[:, -1],
-                label=label.flatten(0, 1),
-                step=paths.steps[:, -1] + 1,
-                noise=fresh[:, outcomes:],
-            )
+            known = paths.tokens[:, -1], label.flatten(0, 1), paths.steps[:, -1] + 1
+            if self.covariates.draws_any:
+                seen = self.covariates(batch).repeat_interleave(each, 0)
+                values = self.covariates.sample(seen, *known, noise=fresh[:, outcomes:])
+            else:
+                values = self.covariates.carried(*known)
             paths = paths.extended(values, level.repeat_interleave(each), self.readings)
             each = 1
         return view

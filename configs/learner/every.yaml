@@ -1,0 +1,2 @@
+# All that are built in.
+defaults: [all_and_naive, gnet]

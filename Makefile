@@ -52,7 +52,8 @@ pack: $(READY)
 	$(PY) scripts/tables.py pack --results $(RESULTS)
 
 studies: $(READY)
-	for name in corruption corruption_unnamed bias patients ablation ablation_dm; do $(PY) run.py experiment=$$name || exit 1; done
+	for name in corruption corruption_unnamed bias patients confounding ablation ablation_dm ratio_cap single_rows; \
+		do $(PY) run.py experiment=$$name || exit 1; done
 	$(PY) scripts/figures.py
 
 figures: $(READY)

@@ -1,12 +1,17 @@
 # @package _global_
-# Error against the number of training patients.
+# Each learner's error against the number of training patients.
 defaults:
-  - override /learner: all
+  - override /learner: [pi, iptw, orthogen, gnet]
+  - override /horizon: tau5
 
+dataset:
+  validation: ${fifth:${dataset.train}}
+  test: 500
 record: results/studies/patients
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
       seed: 0,1,2
-      dataset.train: 200,500,1250,3000,7500
+      dataset: synthetic,survival
+      dataset.train: 100,300,1000,3000

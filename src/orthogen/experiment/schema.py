@@ -97,3 +97,4 @@ store.store("run_schema", RunConfig)
 for name, component in COMPONENTS.items():
     store.store(name, with_target(component), group="schema")
 OmegaConf.register_new_resolver("token", lambda: secrets.token_hex(3), replace=True, use_cache=True)
+OmegaConf.register_new_resolver("fifth", lambda count: max(1, count // 5), replace=True)

@@ -1,6 +1,7 @@
 """Tables and figures of the studies, from their result rows."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.ticker import NullFormatter
 from orthogen.benchmarks.plots import COLOURS
 from orthogen.experiment.formats import markdown
 from orthogen.experiment.results import Result
+from orthogen.paper import published
 from orthogen.paper.rankings import ranking
 from orthogen.paper.tables import reference_of
 
@@ -46,6 +48,7 @@ def long_scores(rows: Sequence[Result]) -> pd.DataFrame:
         {key: x for key, x in row.items() if key in ("dataset", "backbone", "recipe", "tau", "seed", "label")}
         | {"learner": learner, "score": score, "ratio": score / reference_of(row)}
         | {"patients": row["settings"]["dataset"]["train"]}
+        | {"confounding": row["settings"]["dataset"].get("confounding", 1)}
         | {"corrupt": corruption_of(row)}
         for row in rows
         for learner, score in row["scores"].items()
@@ -60,7 +63,7 @@ def by_learner(frame: pd.DataFrame, keys: list[str], value: str = "ratio") -> pd
     return table.assign(seeds=frame.groupby(keys)["seed"].nunique())
 
 
-def headline_table(rows: Sequence[Result]) -> str:
+def recipes_table(rows: Sequence[Result]) -> str:
     """OrthoGen's mean score over the floor's or the baseline's, at tau = 1, 3 and 5."""
     frame = long_scores(rows).query("learner == 'orthogen' and tau in (1, 3, 5)")
     lines = []
@@ -121,18 +124,47 @@ def bias(rows: Sequence[Result], figure: Figure) -> str:
     return as_markdown(pd.DataFrame(row["scores"].items(), columns=["learner", "log-log slope"]))
 
 
+def learners_against(key: str, rows: Sequence[Result], figure: Figure) -> str:
+    """A panel for each data set."""
+    table = by_learner(long_scores(rows), ["dataset", key])
+    datasets = table.index.unique("dataset")
+    for axes, dataset in zip(figure.subplots(1, len(datasets), squeeze=False)[0], datasets, strict=True):
+        ratios = table.xs(dataset).drop(columns="seeds")
+        for name in ratios:
+            label = name if dataset == datasets[0] else None
+            axes.plot(range(len(ratios)), ratios[name], "o-", color=COLOURS[name], label=label)
+        axes.set_xticks(range(len(ratios)), [f"{value:g}" for value in ratios.index])
+        reference = "baseline" if dataset == "survival" else "floor"
+        axes.set(title=dataset, xlabel=key, ylabel=f"score / {reference}")
+    return as_markdown(table.reset_index().astype({key: int}))
+
+
 def patients(rows: Sequence[Result], figure: Figure) -> str:
-    table = by_learner(long_scores(rows), ["patients"])
-    axes = figure.subplots()
-    for name in table.drop(columns="seeds"):
-        axes.plot(table.index, table[name] - 1, "o-", color=COLOURS[name], label=name)
-    axes.set(
-        xscale="log",
-        yscale="log",
-        xlabel="training patients",
-        ylabel="excess over the floor, as a share of it",
-    )
-    return as_markdown(table.reset_index())
+    return learners_against("patients", rows, figure)
+
+
+def confounding(rows: Sequence[Result], figure: Figure) -> str:
+    return learners_against("confounding", rows, figure)
+
+
+def table3(rows: Sequence[Result]) -> str:
+    """One cell of the paper's Table 3 under other caps and batches, x 1e-2."""
+    lines = []
+    for row in rows:
+        settings = row["settings"]
+        line: dict[str, object] = {
+            "batches": "single rows" if settings["trainer"]["single_rows"] else "whole patients",
+            "cap": f"{settings['method']['ratio_cap'] or math.inf:g}",
+            "mean R at the end": (row.get("mean_ratio") or [math.nan])[-1],
+        }
+        line |= {learner: 100 * score for learner, score in row["scores"].items()}
+        lines.append(line | {"orthogen's median patient": 100 * row["medians"]["orthogen"]})
+    groups = pd.DataFrame(lines).groupby(["batches", "cap"])
+    table = groups.mean().assign(seeds=groups.size()).reset_index()
+    theirs = {learner: cells[-1][0] for learner, cells in published.SCORES[3]["dm"].items()}
+    table = table.sort_values("batches", ascending=False, kind="stable", ignore_index=True)
+    table.loc[len(table)] = pd.Series({"batches": "published, on MIMIC-III", "cap": "", "seeds": 5} | theirs)
+    return as_markdown(table.astype({"seeds": int}))
 
 
 def ablation(rows: Sequence[Result]) -> str:
@@ -183,13 +215,13 @@ def study_tables(folder: Path, read: Callable[[Path], list[Result]]) -> dict[str
     tables = {
         path.stem: recorded_table(json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))
     }
-    for plotted in (corruption, bias, patients):
+    for plotted in (corruption, bias, patients, confounding):
         if rows := read(folder / plotted.__name__):
             figure = Figure((6.5, 3.4), layout="constrained")
             tables[plotted.__name__] = plotted(rows, figure)
             figure.legend(loc="outside right center", frameon=False)
             figure.savefig(folder / f"{plotted.__name__}.png", dpi=110)
-    for listed in (ablation, schedule, search):
+    for listed in (ablation, schedule, search, table3):
         if rows := read(folder / listed.__name__):
             tables[listed.__name__] = listed(rows)
     return tables

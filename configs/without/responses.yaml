@@ -1,0 +1,4 @@
+# @package _global_
+label: responses
+encoder:
+  responses: false

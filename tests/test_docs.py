@@ -43,7 +43,7 @@ def follow(page):
             )
             for line in code.splitlines():
                 arguments = shlex.split(line)[1:]
-                smaller = TINY if arguments[0] == "run" and "dataset=walk" not in arguments else []
+                smaller = TINY if arguments[0] == "run" and "dataset=walk" not in line else []
                 command(*arguments, *smaller)
     return names
 
@@ -101,6 +101,8 @@ def test_parts_from_outside_the_package(tmp_path, monkeypatch):
     assert [result[key] for key in ("dataset", "encoder", "backbone")] == ["walk", "lstm", "laplace"]
     assert list(result["scores"]) == ["orthogen", "overlap", "sharper", "followers"]
     assert all(score < 5 * result["floor"] for score in result["scores"].values())
+    effects = json.loads(Path("outputs/effects/result.json").read_text())
+    assert effects["baseline"] == 1 and max(effects["scores"].values()) < 0.3
     short = json.loads(Path("outputs/short/result.json").read_text())["settings"]
     assert (short["trainer"]["epochs"], short["encoder"]["width"], short["backbone"]["bins"]) == (2, 30, 10)
     assert set(pd.read_csv("outputs/both.csv")["recipe"]) == {"tuned", "short"}

@@ -74,6 +74,11 @@ def test_on_survival_orthogen_and_gnet_beat_the_mean_effect(tmp_path):
     for name, predictor in run.predictors.items():
         answers = exam.answer([predictor, predictor.under(exam.rivals[0])])
         assert exam.figures(answers)["score"] == pytest.approx(row["scores"][name])
+    assert (run.risks("gnet", plan=[1]) - run.risks("gnet", plan=[0])).mean() < -0.005
+    with pytest.raises(og.InputError, match="Ask for its `risks`"):
+        run.sample("gnet", 5)
+    with pytest.raises(og.InputError, match="one number for each question"):
+        exam.figures(answers[:, None])
 
 
 def test_a_tumour_follows_its_written_equation():
@@ -180,6 +185,7 @@ def test_a_run_on_tumours_is_scored_against_the_filter(tmp_path):
         (["dataset=tumour", "recipe=paper"], "fitted for one at a time"),
         (["dataset=survival", "recipe=paper"], "needs shared networks"),
         (["dataset=survival", "dataset.length=4"], "length must be from 1 to tau"),
+        (["dataset=survival", "corrupt=both"], "have only events"),
         (["dataset=survival", "tau=23"], "from 1 to 22"),
     ],
 )

@@ -165,6 +165,11 @@ def test_reproduce_says_what_is_left_and_goes_on_without_icu_data(tmp_path, caps
     assert len(launched) == 1 and "dataset=synthetic" in launched[0] and (tmp_path / "table2.md").exists()
 
 
+def test_options_that_leave_no_replicate_are_refused(tmp_path):
+    with pytest.raises(SystemExit, match="only the recipe tuned"):
+        reproduce.main(["grid", "--results", str(tmp_path), "--tables", "tumour", "--recipes", "paper"])
+
+
 def test_the_committed_rows_belong_to_todays_recipes():
     rows = read_results(ROOT / "results" / "tables")
     assert rows and all(row["commit"] and row["hardware"] for row in rows)

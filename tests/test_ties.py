@@ -1,10 +1,12 @@
 """`below` and `above` are strict, however an outcome was rounded, capped or stored."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import plain_panel, plain_table, quick_estimator, readings
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import ndtr
 
 import orthogen as og
 from orthogen.scales.outcomes import Outcome
@@ -120,3 +122,19 @@ def test_a_small_mass_at_an_end_leaves_the_rest_of_the_scale_straight(side):
     assert outcome.spikes == [0]
     assert labels[others] == pytest.approx(outcome.standardise(values.ravel()[others]), abs=1e-6)
     assert outcome.restore(labels) == pytest.approx(values.ravel(), rel=1e-6)
+
+
+def test_a_patient_who_has_long_been_at_a_floor_is_expected_to_stay():
+    rng = np.random.default_rng(100)
+    treated = rng.integers(2, size=(700, 10))
+    hidden = rng.normal(2.2, 1, (700, 1)) + np.cumsum(
+        0.03 - 0.1 * treated + 0.05 * rng.normal(size=(700, 10)), 1
+    )
+    y = hidden.clip(min=0)
+    table = pd.DataFrame({"id": np.arange(700).repeat(10), "t": np.tile(np.arange(10), 700)})
+    table = table.assign(A=treated.ravel(), Y=y.ravel(), L=rng.normal(size=7000))
+    model = quick_estimator({"off": [0]}).fit(plain_panel(table, outcome_shape="plain"))
+    long_there = (y[:, 4:7] == 0).all(1)
+    risk = model.predict(table, "off", at=7, force=True).prob(below=1e-6)[long_there]
+    truth = ndtr(-(hidden[long_there, 6] + 0.03) / 0.05)
+    assert long_there.sum() > 8 and risk.mean() == pytest.approx(truth.mean(), abs=0.12)

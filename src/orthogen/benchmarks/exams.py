@@ -78,6 +78,8 @@ class PointExam(Exam):
     quantity: str
 
     def __post_init__(self) -> None:
+        if self.truth.ndim != 1 or self.patient.shape != self.truth.shape:
+            raise InputError("An exam's truth and patient must each have one entry for every question.")
         if not len(self.truth):
             raise InputError("No test patient is left to be scored. Use more of them.")
 
@@ -86,6 +88,11 @@ class PointExam(Exam):
         return len(np.unique(self.patient))
 
     def figures(self, answers: Array) -> dict[str, float]:
+        if np.shape(answers) != self.truth.shape:
+            raise InputError(
+                f"{type(self).__name__} has answers of the shape {np.shape(answers)} for a truth of "
+                f"{self.truth.shape}. Give one number for each question."
+            )
         squares = np.square(finite_tensors(answers)[0].numpy() - self.truth)
         patient = np.unique(self.patient, return_inverse=True)[1]
         totals = np.bincount(patient, squares)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from orthogen.benchmarks.base import Benchmark, Dataset
 from orthogen.data.cohort import Cohort
@@ -121,6 +122,27 @@ class Run:
         Returns:
             (patients at risk at the origin, draws, outcomes).
         """
+        predictor, cohort, rows = self._asked(learner, cohort, origin, plan)
+        if not predictor.shape.outcomes:
+            raise InputError("This run has no measured outcome to draw. Ask for its `risks`.")
+        return predictor.sample(cohort, rows, draws, torch.Generator().manual_seed(seed)).numpy()
+
+    def risks(
+        self,
+        learner: str,
+        cohort: Cohort | None = None,
+        origin: int | None = None,
+        plan: Sequence[int] | None = None,
+    ) -> np.ndarray:
+        """Of each event by the plan's end, (patients at risk at the origin, events). See `sample`."""
+        predictor, cohort, rows = self._asked(learner, cohort, origin, plan)
+        if not predictor.shape.events:
+            raise InputError("This run has no event. Ask for a `sample` of its outcome.")
+        return predictor.risks(predictor.view(cohort, rows)).numpy()
+
+    def _asked(
+        self, learner: str, cohort: Cohort | None, origin: int | None, plan: Sequence[int] | None
+    ) -> tuple[Predictor, Cohort, Tensor]:
         if learner not in self.predictors:
             raise InputError(f"This run has no learner '{learner}'. It has: {', '.join(self.predictors)}.")
         cohort = self.benchmark.test if cohort is None else cohort
@@ -135,7 +157,7 @@ class Run:
         rows = cohort.at(origin)
         if not rows.any():
             raise InputError(f"No patient is at risk at step {origin}.")
-        return predictor.sample(cohort, rows, draws, torch.Generator().manual_seed(seed)).numpy()
+        return predictor, cohort, rows
 
 
 def load_run(folder: str | PathLike[str], device: str = "auto", *, parts: Sequence[Any] = ()) -> Run:

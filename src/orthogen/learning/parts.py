@@ -70,7 +70,8 @@ class Absent:
         name = class_name(self.description)
         raise InputError(
             f"This model was fitted with {self.description[TARGET]}, which is not part of OrthoGen. A saved "
-            f"model runs no code, so open it in Python and hand the class over: load(folder, parts=[{name}])."
+            f"model runs no code, so open it in Python and hand the class to load or load_run: "
+            f"parts=[{name}]."
         )
 
 

@@ -105,6 +105,8 @@ class Problem:
     memory: int = 0
 
     def __post_init__(self) -> None:
+        if self.corruption.label_shift and not self.train.outcomes:
+            raise InputError("corrupt.label_shift moves a measured outcome, and these data have only events.")
         settings = self.settings
         own = (part.encoder for part in (settings.propensity, settings.continuation, settings.target))
         for encoder in filter(None, [settings.encoder, *own]):

@@ -33,8 +33,9 @@ from orthogen.paper.tables import write_score_tables
 from orthogen.paper.timings import timed_rows, write_runtime_table
 from orthogen.system.reaper import reaping
 
-TABLES = [*map(str, HORIZONS), *OUTSIDE]
-TAUS = sorted({tau for taus in (*HORIZONS.values(), *OUTSIDE.values()) for tau in taus})
+ALL_HORIZONS = {str(table): taus for table, taus in HORIZONS.items()} | OUTSIDE
+TABLES = list(ALL_HORIZONS)
+TAUS = sorted({tau for taus in ALL_HORIZONS.values() for tau in taus})
 
 
 def launch(arguments: Sequence[str]) -> bool:
@@ -90,7 +91,16 @@ def wanted_sweeps(options: argparse.Namespace, datasets: dict[int, str]) -> dict
 def run_grid(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
     folder = options.results / "tables"
     todo = []
-    for title, sweep in wanted_sweeps(options, datasets).items():
+    sweeps = wanted_sweeps(options, datasets)
+    if not sweeps:
+        horizons = "; ".join(
+            f"{table} has {', '.join(map(str, taus))}" for table, taus in ALL_HORIZONS.items()
+        )
+        raise InputError(
+            f"No replicate fits these options. {' and '.join(OUTSIDE)} have only the recipe tuned and the "
+            f"backbone nf. Of the horizons, table {horizons}."
+        )
+    for title, sweep in sweeps.items():
         left = pending(sweep, folder)
         size = len(sweep.taus) * len(sweep.seeds) * len(sweep.backbones)
         print(f"{title}: {len(left)} of {size} replicates left to run.")
@@ -163,7 +173,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--runtime-seeds", nargs="+", type=int, choices=SEEDS, help="by default 0; on a GPU, all"
     )
     parser.add_argument("--hydra", nargs="*", default=[], help="more overrides, such as a launcher")
-    parser.add_argument("--dry-run", action="store_true", help="only say what is left to run")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only say what is left to run, and write nothing"
+    )
     return parser.parse_args(arguments)
 
 

@@ -142,6 +142,11 @@ class Outcome:
         positions[rows] = latent.placed(positions[rows], ends[0][rows], ends[1][rows], known[rows], rng)
         return positions
 
+    def at_bounds(self, values: Array) -> np.ndarray:
+        """Whether each value lies in each mass that ends the range, (values, 0 to 2)."""
+        bounds = [bound for bound in (self.lowest, self.highest) if bound in self.spikes]
+        return self._snap(values)[:, None] == np.array(bounds)
+
     def restore(self, draws: Any) -> Array:
         """The networks' draws in the user's units."""
         draws = np.asarray(draws, dtype=float)

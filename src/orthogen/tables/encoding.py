@@ -16,7 +16,7 @@ from orthogen.scales.labels import network_labels
 from orthogen.scales.outcomes import Outcome, choose_outcome
 from orthogen.scales.shapes import SHAPING_COLUMNS
 from orthogen.tables.completeness import Completeness
-from orthogen.tables.labels import fit_outcomes
+from orthogen.tables.labels import fit_outcomes, resting_at_bounds
 from orthogen.tables.panel import Panel
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
@@ -220,7 +220,8 @@ class Encoding:
         labels = np.zeros(written.shape, np.float32)
         if for_models:
             given = treatments[:, None] == np.arange(len(self.levels))
-            decision = np.column_stack([given, inputs[:, :SHAPING_COLUMNS]])
+            resting = resting_at_bounds(self.outcomes, state, layout)
+            decision = np.column_stack([given, *resting, inputs[:, :SHAPING_COLUMNS]])
             labels = network_labels(self.outcomes, written, decision[layout.ahead(-1)])
         exact = written.copy()
         for j, outcome in enumerate(self.outcomes):

@@ -1,8 +1,10 @@
 """Fits a table's outcomes, given what was known before each of their values."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from orthogen.data.layout import pick, sample_of
+from orthogen.data.layout import ABSENT, Layout, pick, sample_of
 from orthogen.data.scaling import Array
 from orthogen.errors import Problems
 from orthogen.scales.disclosure import Readings
@@ -49,3 +51,15 @@ def fit_outcomes(timeline: Timeline) -> list[Outcome]:
             outcomes.append(Outcome.fit(name, readings, roles.stated(name), known, len(roles.outcomes) == 1))
     problems.raise_any()
     return outcomes
+
+
+def resting_at_bounds(
+    outcomes: list[Outcome], latest: Mapping[str, Array], layout: Layout
+) -> list[np.ndarray]:
+    """Columns that say if a row's latest outcome lies at a floor or ceiling, and if the one before did too.
+
+    Such a patient may be far beyond it, so their next label belongs deeper in the mass than others' do.
+    """
+    earlier = layout.ahead(-1)
+    now = [outcome.at_bounds(latest[outcome.name]) for outcome in outcomes if outcome.name in latest]
+    return now + [rests & rests[earlier] & (earlier != ABSENT)[:, None] for rests in now]

@@ -128,9 +128,10 @@ def run_runtime(options: argparse.Namespace, datasets: dict[int, str]) -> bool:
     print(f"Runtime table: {len(left)} jobs left to time on {machine or 'the cluster'}.", flush=True)
     if options.dry_run:
         return True
-    through_launcher = ["-m"] * any(x.startswith("hydra/launcher") for x in options.hydra)
+    names_launcher = any(override.startswith("hydra/launcher") for override in options.hydra)
+    mode = ["-m"] if names_launcher else []
     common = ["cache=false", f"record='{folder}'", *options.hydra]
-    finished = [launch([*through_launcher, *sweep.arguments, *common]) for sweep in left]
+    finished = [launch([*mode, *sweep.arguments, *common]) for sweep in left]
     return all(finished)
 
 

@@ -20,6 +20,12 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA GPU")
 
 
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Unseeded, torch starts anew in every process, and a test would meet other weights in every run."""
+    torch.manual_seed(100)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -185,6 +185,8 @@ def test_the_sparse_objective_equals_eq_71_written_out():
     for laws in nuisances.continuation(PLAN):  # point masses, so that no draw is random
         for stage in laws:
             stage.family.factor.zero_()
+    objective = target_objective(windows, LEARNERS["orthogen"].risk, validating=False)
+    module = ScoreModule(law, objective, objective, problem.settings.trainer)  # sets the law's input scales
     expected = 0.0
     for i in range(25):
         one = windows.select(slice(i, i + 1))
@@ -203,10 +205,8 @@ def test_the_sparse_objective_equals_eq_71_written_out():
                 expected -= (ratio - following) * law.family.score(view(law, t), y).item()
                 ratio = following
             expected -= ratio * law.family.score(view(law, t), cohort.labels[None, t + 2, None]).item()
-    objective = target_objective(windows, LEARNERS["orthogen"].risk, validating=False)
-    module = ScoreModule(law, objective, objective, problem.settings.trainer)
     batch = objective.batch(np.arange(len(objective.rows)), 0)
-    assert module.loss(law(batch.histories), batch).item() == pytest.approx(float(expected), rel=1e-3)
+    assert module.loss(law(batch.histories), batch).item() == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_as_in_the_paper_iptw_divides_by_n_and_takes_a_step_for_every_batch_of_rows():

@@ -155,6 +155,8 @@ class CovariateLaw(HistoryNetwork):
         self._sort_columns(train.cohort, batches[0])
         missed = batches[0].measured < self._is_recorded(batches[0].step)
         self.draws_any.copy_(self.switches.any() | self.varies.any() | missed.any())
+        if not self.draws_any:
+            return
         blank = [torch.zeros(len(batch.step), self.encoder.context_width) for batch in batches]
         views = [self.view(context, batch.histories) for context, batch in zip(blank, batches, strict=True)]
         view = views[0]

@@ -63,6 +63,8 @@ class Cohort:
         parts: The treatments whose combinations are the levels, if any is a dose.
         doses: Those given at the step, in the user's units, or NaN, (rows, doses), float64.
         carried: For columns of the `state` that have blanks, the rows that only repeat an earlier value.
+        blank_flags: For each past outcome, the covariate that is 1 where it was filled, or None.
+            Empty if none has one.
     """
 
     layout: Layout
@@ -85,6 +87,7 @@ class Cohort:
     parts: Sequence[Treatment] = ()
     doses: Tensor | None = None
     carried: Mapping[str, Tensor] = field(default_factory=dict)
+    blank_flags: tuple[int | None, ...] = ()
 
     @classmethod
     def from_grids(
@@ -175,6 +178,7 @@ class Cohort:
             binary=self.binary,
             events=self.events,
             discharges=self.discharges,
+            blank_flags=self.blank_flags,
         )
 
     @cached_property

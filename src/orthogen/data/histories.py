@@ -31,6 +31,7 @@ class Shape:
     binary: bool
     events: int = 0
     discharges: bool = False
+    blank_flags: tuple[int | None, ...] = ()
 
     @property
     def ends(self) -> bool:

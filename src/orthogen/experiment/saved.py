@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -188,6 +188,7 @@ def load_run(folder: str | PathLike[str], device: str = "auto", *, parts: Sequen
         plan = benchmark.plan
         named = benchmark.named_plans
     shape = Shape(**header["shape"])
+    shape = replace(shape, blank_flags=tuple(shape.blank_flags))
     repertoire = Repertoire.of(shape.levels, named, header["horizon"])
     blueprint = Blueprint(shape, *recipe_from(header["recipe"], build), repertoire)
     predictors = {}

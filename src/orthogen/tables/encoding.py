@@ -1,6 +1,7 @@
 """All that a model remembers of its table, and the way from records to a cohort."""
 
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import numpy as np
 import torch
@@ -250,7 +251,15 @@ class Encoding:
             parts=self.parts if self.doses else (),
             doses=torch.as_tensor(np.column_stack(doses)) if doses else None,
             carried={name: torch.as_tensor(mask) for name, mask in carried.items() if mask.any()},
+            blank_flags=self._blank_flags(),
         )
+
+    def _blank_flags(self) -> tuple[int | None, ...]:
+        """The flags of the `history` come first after the covariates' own columns."""
+        if not any(feature.flagged for feature in self.history):
+            return ()
+        places = count(sum(len(feature.names) for feature in self.covariates))
+        return tuple(next(places) if feature.flagged else None for feature in self.history)
 
     def _propensities(self, timeline: Timeline) -> torch.Tensor:
         """By the model's levels, of which the rare ones are one."""

@@ -1,6 +1,7 @@
 """The Hydra entry point behind `python run.py` and `orthogen run`, and `orthogen table`."""
 
 import sys
+import time
 import traceback
 from argparse import Namespace
 from contextlib import ExitStack
@@ -74,6 +75,7 @@ def task(config: DictConfig) -> None:
         x.startswith(("tau=", "horizon=")) for x in run.overrides.task
     )
     name = " ".join(run.overrides.task)
+    start = time.perf_counter()
     try:
         result = run_job(Job.of(config, run.runtime.choices), config, folder, in_sweep, tau_stated)
     except Exception as error:
@@ -86,8 +88,8 @@ def task(config: DictConfig) -> None:
         return
     if in_sweep:
         scores = ", ".join(f"{learner} {score:.4g}" for learner, score in result["scores"].items())
-        status = "reused" if result.get("reused") else f"done in {result['seconds']['total']:.0f} s"
-        print(f"{status}  {name}: {scores}", flush=True)
+        reuse = ", reusing earlier work" if result.get("reused") else ""
+        print(f"done in {time.perf_counter() - start:.0f} s{reuse}  {name}: {scores}", flush=True)
     else:
         show(result, folder)
 

@@ -161,6 +161,7 @@ def test_only_five_seeds_of_the_papers_recipe_on_a_gpu_are_like_for_like(tmp_pat
         "| synthetic | nf | paper | cuda | 60 ± 0 (5) | 56 | 56 | yes |"
     ]
     assert text.count("| no |") == 2 and "None of these" not in text
+    assert "| physionet_semi | nf | paper |  | missing | 110 |" in text
 
 
 def test_the_commands_take_a_device(cards, tmp_path, capsys, model, new_table):

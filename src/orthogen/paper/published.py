@@ -49,11 +49,11 @@ SCORES: dict[int, Cells] = {
 """By table, backbone and learner, in the order of the table's horizons. Table 3 is x 1e-2."""
 
 MINUTES = {
-    "synthetic": {"nf": 56, "dm": 122},
-    "semi": {"nf": 110, "dm": 176},
-    "real": {"nf": 27, "dm": 63},
+    2: {"nf": 56, "dm": 122},
+    3: {"nf": 110, "dm": 176},
+    4: {"nf": 27, "dm": 63},
 }
-"""Table 8: one replicate at tau = 3 on an NVIDIA T4."""
+"""Table 8: one replicate at tau = 3 on an NVIDIA T4, by the table that has its scores."""
 
 SURVIVAL = {
     "doubly robust": {2: 0.030, 3: 0.037, 4: 0.031, 8: 0.043},

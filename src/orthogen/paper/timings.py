@@ -9,7 +9,7 @@ import pandas as pd
 from orthogen.experiment.formats import cell_text, write_formats
 from orthogen.experiment.results import Result
 from orthogen.paper import published
-from orthogen.paper.grid import SEEDS, standard_rows
+from orthogen.paper.grid import DATASETS, SEEDS, standard_rows
 from orthogen.paper.tables import BACKBONES, RECIPES
 
 KEYS = ["dataset", "backbone", "recipe", "hardware"]
@@ -31,10 +31,11 @@ def write_runtime_table(folder: Path, timings: Sequence[Result]) -> None:
     times["seconds"] = pd.Series([row["seconds"]["total"] for row in rows], dtype=float)
     frame = times.groupby([*KEYS, "device"])["seconds"].agg(mean="mean", sd="std", n="size").reset_index()
     lines: list[list[object]] = []
-    for kind, minutes in published.MINUTES.items():
-        of_kind = frame[frame["dataset"].astype(str).str.endswith(kind)]
+    for table, minutes in published.MINUTES.items():
+        of_table = frame[frame["dataset"].isin([cohort[table] for cohort in DATASETS.values()])]
+        dataset = next(iter(of_table["dataset"]), DATASETS["physionet"][table])
         for backbone, recipe in product(BACKBONES, RECIPES):
-            cells = of_kind[(of_kind["backbone"] == backbone) & (of_kind["recipe"] == recipe)]
+            cells = of_table[(of_table["backbone"] == backbone) & (of_table["recipe"] == recipe)]
             for cell in cells.itertuples():
                 alike = recipe == "paper" and cell.device == "cuda" and cell.n == len(SEEDS)
                 seconds = cell_text(cell.mean, cell.sd, cell.n, 0)
@@ -42,7 +43,7 @@ def write_runtime_table(folder: Path, timings: Sequence[Result]) -> None:
                 named = [cell.dataset, backbone, recipe, cell.hardware]
                 lines.append([*named, seconds, minutes[backbone], faster, "yes" if alike else "no"])
             if cells.empty:
-                lines.append([kind, backbone, recipe, "", "missing", minutes[backbone], "", ""])
+                lines.append([dataset, backbone, recipe, "", "missing", minutes[backbone], "", ""])
     header = [*KEYS, "seconds (n)", "published minutes, T4", "times faster", "like for like"]
     caption = CAPTION if "cuda" in set(frame["device"]) else f"{CAPTION} None of these was timed on a GPU."
     write_formats(folder / "table8", caption, header, lines, frame)

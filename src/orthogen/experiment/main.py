@@ -3,6 +3,7 @@
 import sys
 import time
 import traceback
+import warnings
 from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
@@ -42,6 +43,8 @@ class SweepWatcher(Callback):
         except OrthoGenError as error:  # Hydra would turn it into a warning
             sys.exit(f"Error: {error}")
         SweepWatcher.until_exit.enter_context(reaping())
+        # Between jobs, joblib replaces a worker that has grown by 300 MB. No job is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
         SweepWatcher.folder = folder = Path(config.hydra.sweep.dir)
         for note in folder.glob(f"*/{FAILURE}"):
             note.unlink()

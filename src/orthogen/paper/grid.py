@@ -68,6 +68,12 @@ def outside_sweeps(dataset: str, gammas: Sequence[int] = GAMMAS) -> list[Sweep]:
     return sweeps
 
 
+def shown_dataset(table: int, rows: Sequence[Result]) -> str:
+    """The table's data set on MIMIC-III if any row has it, and otherwise on the open cohort."""
+    has_mimic = any(row["dataset"] == DATASETS["mimic"][table] for row in rows)
+    return DATASETS["mimic" if has_mimic else "physionet"][table]
+
+
 def grid_jobs(rows: Sequence[Result]) -> list[Job]:
     """Those of every recipe and data set of the grid that has any of these rows."""
     present = {(row["recipe"], row["dataset"]) for row in rows}

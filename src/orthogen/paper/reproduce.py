@@ -26,6 +26,7 @@ from orthogen.paper.grid import (
     Sweep,
     other_scores,
     outside_sweeps,
+    shown_dataset,
     standard_rows,
 )
 from orthogen.paper.outside import write_survival_table, write_tumour_table
@@ -139,8 +140,7 @@ def build_tables(results: Path) -> None:
     stored = read_results(results / "tables")
     rows = standard_rows(stored)
     for table, taus in HORIZONS.items():
-        has_mimic = any(row["dataset"] == DATASETS["mimic"][table] for row in rows)
-        dataset = DATASETS["mimic" if has_mimic else "physionet"][table]
+        dataset = shown_dataset(table, rows)
         write_score_tables(results, table, dataset, taus, [row for row in rows if row["dataset"] == dataset])
     write_survival_table(results, rows)
     write_tumour_table(results, rows)

@@ -9,7 +9,7 @@ import pandas as pd
 from orthogen.experiment.formats import cell_text, write_formats
 from orthogen.experiment.results import Result
 from orthogen.paper import published
-from orthogen.paper.grid import DATASETS, SEEDS, standard_rows
+from orthogen.paper.grid import DATASETS, SEEDS, shown_dataset, standard_rows
 from orthogen.paper.tables import BACKBONES, RECIPES
 
 KEYS = ["dataset", "backbone", "recipe", "hardware"]
@@ -33,7 +33,7 @@ def write_runtime_table(folder: Path, timings: Sequence[Result]) -> None:
     lines: list[list[object]] = []
     for table, minutes in published.MINUTES.items():
         of_table = frame[frame["dataset"].isin([cohort[table] for cohort in DATASETS.values()])]
-        dataset = next(iter(of_table["dataset"]), DATASETS["physionet"][table])
+        dataset = shown_dataset(table, rows)
         for backbone, recipe in product(BACKBONES, RECIPES):
             cells = of_table[(of_table["backbone"] == backbone) & (of_table["recipe"] == recipe)]
             for cell in cells.itertuples():

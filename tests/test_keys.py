@@ -106,6 +106,37 @@ def test_a_code_digest_follows_imports_and_ignores_files_and_comments(tmp_path, 
     assert digest(own_start=lazy, own_helper="g = 1") != digest(own_start=lazy, own_helper="g = 2")
 
 
+@pytest.mark.parametrize("module", ["elsewhere.py", "elsewhere/__init__.py", "elsewhere/in_namespace.py"])
+@pytest.mark.parametrize(
+    ("place", "record", "followed"),
+    [
+        ("cluster/site-packages", None, False),
+        ("system/dist-packages", None, False),
+        ("pip_target", "{module},,", False),
+        ("project", None, True),
+        ("project", "other/{module},,", True),
+    ],
+)
+def test_a_code_digest_skips_libraries_wherever_they_are_installed(
+    tmp_path, monkeypatch, module, place, record, followed
+):
+    library = tmp_path / place / module
+    library.parent.mkdir(parents=True)
+    if record:
+        metadata = tmp_path / place / "some-1.0.dist-info"
+        metadata.mkdir()
+        (metadata / "RECORD").write_text(record.format(module=module))
+    name = module.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    (tmp_path / "own_start.py").write_text(f"import {name}\n")
+    digests = set()
+    for value in (1, 2):
+        library.write_text(f"value = {value}\n")
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.syspath_prepend(tmp_path / place)
+        digests.add(code_digest(["own_start"]))
+    assert len(digests) == (2 if followed else 1)
+
+
 def test_results_of_format_1_open_whole_and_say_what_was_really_run(tmp_path):
     stored = {path.stem: json.loads(path.read_text()) for path in (FORMATS / "results_1").glob("*.json")}
     rows = {row["label"]: row for row in read_results(FORMATS / "results_1")}

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import PathFinder
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
 from orthogen.system.files import digest, file_digest
 
 PACKAGE = "orthogen"
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def code_digest(modules: Iterable[str]) -> str:
@@ -29,7 +31,8 @@ def code_digest(modules: Iterable[str]) -> str:
         if name in seen:
             continue
         seen.add(name)
-        if path := source_file(name, packages):
+        path = source_file(name)
+        if path and (name.partition(".")[0] in packages or not is_library(name, path)):
             package = name if path.stem == "__init__" else name.rpartition(".")[0]
             code, imported = read_module(path, package, file_digest(path))
             statements.update(code)
@@ -37,7 +40,7 @@ def code_digest(modules: Iterable[str]) -> str:
     return digest(sorted(statements))
 
 
-def source_file(module: str, packages: set[str]) -> Path | None:
+def source_file(module: str) -> Path | None:
     """Found without running it, since a function may import it only when it is called."""
     package, *inner = module.split(".")
     spec = None
@@ -45,13 +48,27 @@ def source_file(module: str, packages: set[str]) -> Path | None:
         spec = find_spec(package)
     if spec is None:
         return None
-    if package not in packages and (package == PACKAGE or (spec.origin or "").startswith(LIBRARIES)):
-        return None
     for name in inner:
         spec = PathFinder.find_spec(name, list(spec.submodule_search_locations or []))
         if spec is None:
             return None
     return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
+
+
+def is_library(module: str, path: Path) -> bool:
+    """Libraries may lie outside this environment, as a cluster's modules and `pip --user` put them."""
+    if module.partition(".")[0] == PACKAGE or path.is_relative_to(STANDARD_LIBRARY):
+        return True
+    depth = module.count(".") + (path.stem == "__init__")
+    folder = path.parents[depth]
+    return folder.name in LIBRARY_FOLDERS or path.relative_to(folder).as_posix() in installed_files(folder)
+
+
+@cache
+def installed_files(folder: Path) -> set[str]:
+    """What `pip --target` put there. An editable project has no such record beside its source."""
+    records = [found.read_text("RECORD") or "" for found in distributions(path=[str(folder)])]
+    return {line.partition(",")[0] for record in records for line in record.splitlines()}
 
 
 @cache

@@ -85,6 +85,26 @@ def test_physionet_semi(stays, tau, floor, follow):
     assert b[:, -tau:].all(1).mean() == pytest.approx(follow, rel=0.1, abs=6e-4)
 
 
+def training_followers(dataset):
+    """For tau = 1 to 5, whether each training window follows the plan."""
+    benchmark = dataset.build(5, 100)
+    plans = [benchmark.plan.first(tau) for tau in range(1, 6)]
+    return [plan.followed(benchmark.train)[plan.origins(benchmark.train), -1].numpy() for plan in plans]
+
+
+def test_shares_of_synthetic_training_windows_that_follow_the_plan():
+    shares = [follows.mean() for follows in training_followers(synthetic.Synthetic())]
+    assert shares == pytest.approx([0.50, 0.23, 0.11, 0.050, 0.023], rel=0.03)
+
+
+def test_shares_of_semi_synthetic_training_windows_that_follow_the_plan(stays):
+    followers = training_followers(PhysionetSemi())
+    shares = [follows.mean() for follows in followers]
+    assert shares == pytest.approx([0.44, 0.12, 0.026, 0.0055, 0.0013], rel=0.03)
+    assert len(followers[-1]) == 45_000
+    assert 50 <= followers[-1].sum() <= 60
+
+
 @pytest.mark.parametrize(("tau", "baseline"), [(1, 0.31), (3, 0.37), (5, 0.40)])
 def test_physionet_real(stays, tau, baseline):
     scorers = [Scorer(PhysionetReal().build(tau, seed), seed) for seed in range(100, 104)]

@@ -1,16 +1,20 @@
 """Whether a prediction hangs on a value that the patient lacks, where training patients did not.
 
-The networks then see the column's centre and take it for a measurement.
+The networks then see the column's centre, or an old value, and take it for a measurement.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from orthogen.data.cohort import Cohort
+from orthogen.data.scaling import Array
 from orthogen.learning.method import Predictor
 from orthogen.scales.features import Feature
+from orthogen.tables.ageing import Ageing, ages
 from orthogen.tables.encoding import Encoding
 from orthogen.tables.query import Query
 
@@ -18,41 +22,129 @@ DRAWS = 64
 MOST_SHIFT = 0.5  # of the predicted SD; a normal 90% range then still covers 86%
 
 
+@dataclass(frozen=True)
+class Column:
+    """Where a feature stands among a cohort's inputs. Its `flag` of blanks may be an empty slice."""
+
+    feature: Feature
+    values: slice
+    flag: slice
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Some patients at their decisions, to be predicted from other inputs than their own."""
+
+    cohort: Cohort
+    step: np.ndarray
+    predictor: Predictor
+
+    @classmethod
+    def of(cls, query: Query, patients: np.ndarray, predictor: Predictor) -> "Probe":
+        return cls(query.cohort.select(torch.as_tensor(patients)), query.step[patients], predictor)
+
+    def moments(self, alternatives: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+        """The means and variances under each, (alternatives, patients, outcomes)."""
+        shape = self.cohort.shape
+        means = []
+        variances = []
+        for inputs in alternatives:
+            past_outcomes, covariates = inputs.split([shape.past_outcomes, shape.covariates], -1)
+            filled = replace(self.cohort, past_outcomes=past_outcomes, covariates=covariates)
+            mean, variance = self.predictor.moments(filled, filled.at(self.step), DRAWS)
+            means.append(mean)
+            variances.append(variance)
+        return torch.stack(means), torch.stack(variances)
+
+    def filled(self, column: Column, values: Tensor, measured: Tensor | None = None) -> Tensor:
+        """Their inputs with other values in one column, and no flag on its `measured` rows."""
+        inputs = self.cohort.features()
+        inputs[:, column.values] = values
+        if measured is not None:
+            inputs[measured, column.flag] = 0.0
+        return inputs
+
+
 def hangs_on_blanks(query: Query, encoding: Encoding, predictor: Predictor) -> dict[str, np.ndarray]:
-    """By column, the patients for whom it matters most, of those whose blanks matter too much together."""
-    variances = {}
-    first = 0
-    for feature in encoding.features:
-        columns = slice(first, first + len(feature.names))
-        first = columns.stop
-        blank = np.isnan(query.at_decision(query.cohort.state[feature.name]))
-        unfamiliar = blank & query.present & (query.step >= encoding.completeness.known_from[feature.name])
-        if unfamiliar.any() and feature.scale and feature.names:
-            variances[feature.name] = np.zeros(len(blank))
-            patients = query.cohort.select(torch.as_tensor(unfamiliar))
-            step = query.step[unfamiliar]
-            variances[feature.name][unfamiliar] = spread_over(feature, columns, patients, step, predictor)
-    if not variances:
+    """By reason, the patients for whom it matters most, of those whose blanks matter too much together."""
+    shifts = dict(squared_shifts(query, encoding, predictor))
+    if not shifts:
         return {}
-    table = np.array(list(variances.values()))
+    table = np.array(list(shifts.values()))
     too_much = table.sum(0) > MOST_SHIFT**2
-    return {name: too_much & (table.argmax(0) == k) for k, name in enumerate(variances)}
+    return {reason: too_much & (table.argmax(0) == k) for k, reason in enumerate(shifts)}
 
 
-def spread_over(
-    feature: Feature, columns: slice, cohort: Cohort, step: np.ndarray, predictor: Predictor
-) -> np.ndarray:
-    """The variance of each patient's mean over plausible values, as a share of their predicted variance."""
-    values = torch.tensor([[-1.0], [1.0]]) if feature.levels is None else torch.eye(len(feature.levels))
-    means = []
-    variances = []
-    for value in values:
-        inputs = cohort.features()
-        inputs[:, columns] = value
-        past_outcomes, covariates = inputs.split([cohort.shape.past_outcomes, cohort.shape.covariates], -1)
-        filled = replace(cohort, past_outcomes=past_outcomes, covariates=covariates)
-        mean, variance = predictor.moments(filled, filled.at(step), DRAWS)
-        means.append(mean)
-        variances.append(variance)
-    between = torch.stack(means).var(0, correction=0)
-    return (between / torch.stack(variances).mean(0).clamp(min=1e-12)).amax(-1).numpy()
+def squared_shifts(query: Query, encoding: Encoding, predictor: Predictor) -> Iterator[tuple[str, Array]]:
+    """For each unfamiliar lack, its reason, and how far it may move each patient's mean, in predicted SDs."""
+    cohort = query.cohort
+    for column in varying_columns(encoding.features):
+        name = column.feature.name
+        blank = np.isnan(query.at_decision(cohort.state[name]))
+        never = query.present & blank & (query.step >= encoding.completeness.known_from[name])
+        if never.any():
+            shift = np.zeros(len(never))
+            shift[never] = shift_if_unknown(column, Probe.of(query, never, predictor))
+            yield f"the prediction depends on {name}, which training patients had and this one lacks", shift
+        if name not in cohort.carried or name not in encoding.ageing:
+            continue
+        ageing = encoding.ageing[name]
+        stale_rows = stale_ages(cohort, query.step, name, ageing) > 0
+        stale = query.present & (cohort.layout.count(stale_rows) > 0)
+        if stale.any():
+            shift = np.zeros(len(stale))
+            shift[stale] = shift_if_stale(column, ageing, Probe.of(query, stale, predictor))
+            yield f"the prediction depends on {name}, which is blank where training patients had it", shift
+
+
+def varying_columns(features: list[Feature]) -> Iterator[Column]:
+    values = slice(0, 0)
+    flag = slice(0, sum(len(feature.names) for feature in features))
+    for feature in features:
+        values = slice(values.stop, values.stop + len(feature.names))
+        flag = slice(flag.stop, flag.stop + feature.flagged)
+        if feature.scale and feature.names:
+            yield Column(feature, values, flag)
+
+
+def stale_ages(cohort: Cohort, step: np.ndarray, name: str, ageing: Ageing) -> Array:
+    """A column's age in each row up to the decision, if that is more than is familiar, and otherwise 0."""
+    layout = cohort.layout
+    measured = ~(cohort.carried[name] | cohort.state[name].isnan())
+    age = ages(layout, measured.numpy())
+    is_read = cohort.at_risk.numpy() & (layout.step <= step[layout.patient])
+    return age * (is_read & (age > ageing.familiar_at(layout.step)))
+
+
+def shift_if_unknown(column: Column, probe: Probe) -> Array:
+    """Over plausible values: an SD to either side of the centre, or every level."""
+    levels = column.feature.levels
+    plausible = torch.tensor([[-1.0], [1.0]]) if levels is None else torch.eye(len(levels))
+    means, variances = probe.moments(probe.filled(column, values) for values in plausible)
+    return worst_share(means.var(0, correction=0), variances.mean(0))
+
+
+def shift_if_stale(column: Column, ageing: Ageing, probe: Probe) -> Array:
+    """Had the column been measured, and moved on as far as it usually does in that time."""
+    levels = column.feature.levels
+    age = stale_ages(probe.cohort, probe.step, column.feature.name, ageing)
+    stale = torch.as_tensor(age > 0)
+    own = probe.cohort.features()
+    old = own[:, column.values]
+    if levels is None:
+        kept = torch.as_tensor(ageing.persistence(age)).float()[:, None]
+        spread = (1 - kept.square()).sqrt()
+        moved = [kept * old - spread, kept * old + spread]
+        chance = np.ones(len(probe.step))
+    else:
+        moved = [torch.where(stale[:, None], old.roll(k, 1), old) for k in range(1, max(2, len(levels)))]
+        oldest = np.maximum.reduceat(age, probe.cohort.layout.offsets[:-1])
+        chance = 1 - ageing.persistence(oldest)
+    own_mean, own_variance = probe.moments([own])
+    means, _ = probe.moments(probe.filled(column, values, stale) for values in moved)
+    return chance * worst_share((means - own_mean).square().mean(0), own_variance[0])
+
+
+def worst_share(squared_shift: Tensor, variance: Tensor) -> Array:
+    """Over the outcomes."""
+    return (squared_shift / variance.clamp(min=1e-12)).amax(-1).numpy()

@@ -30,6 +30,7 @@ def from_format_1(model: Json, tensors: dict[str, Tensor]) -> None:
     encoding["completeness"] = completeness_from(np.max(counts, axis=0)[0])
     features = encoding["history"] + encoding["covariates"]
     encoding["completeness"]["known_from"] = {f["name"]: MAX_STEPS if f["flagged"] else 0 for f in features}
+    encoding["ageing"] = {feature["name"]: {} for feature in features if not feature["flagged"]}
     statics = [feature for feature in features if feature["name"] in encoding["roles"]["static"]]
     encoding["timing"]["statics_arrive"] = any(feature["flagged"] for feature in statics)
     for outcome, named, averages in zip(

@@ -16,6 +16,7 @@ from orthogen.scales.features import COVARIATES_LINEAR_TO, OUTCOMES_LINEAR_TO, F
 from orthogen.scales.labels import network_labels
 from orthogen.scales.outcomes import Outcome, choose_outcome
 from orthogen.scales.shapes import SHAPING_COLUMNS
+from orthogen.tables.ageing import Ageing, fit_ageing
 from orthogen.tables.completeness import Completeness
 from orthogen.tables.labels import fit_outcomes, resting_at_bounds
 from orthogen.tables.panel import Panel
@@ -52,6 +53,7 @@ class Encoding:
         repeated: The columns of endings that are constant within each patient.
         units: Those that columns' numbers were written with.
         parts: With several treatments or a dose, those whose combinations are the `levels`.
+        ageing: By column, how its values bear being carried forward. One that is left out is not judged.
     """
 
     roles: Roles
@@ -66,6 +68,7 @@ class Encoding:
     repeated: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
     parts: list[Treatment] = field(default_factory=list)
+    ageing: dict[str, Ageing] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
@@ -92,19 +95,22 @@ class Encoding:
         if timing.final and roles.events:  # the discharged have theirs earlier
             measured = [timing.last_outcome_step]
         survived = np.flatnonzero(timeline.by_step(timeline.survives())).tolist()
+        history = [replace(feature(y.name), warp=y.warp) for y in outcomes if y.name not in timing.final]
+        covariates = [feature(name) for name in roles.covariates + roles.static]
         return cls(
             roles=roles,
             timing=timing,
             levels=level_names(treatments),
             outcomes=outcomes,
-            history=[replace(feature(y.name), warp=y.warp) for y in outcomes if y.name not in timing.final],
-            covariates=[feature(name) for name in roles.covariates + roles.static],
+            history=history,
+            covariates=covariates,
             label_steps=survived if roles.events else measured,
             completeness=Completeness.of(timeline),
             measured_steps=measured if roles.events else None,
             repeated=[] if records.endings is None else records.endings.repeated,
             units=records.units,
             parts=treatments if roles.further_treatments or roles.doses else [],
+            ageing=fit_ageing(timeline, history + covariates),
         )
 
     @property

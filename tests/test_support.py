@@ -74,6 +74,22 @@ def test_the_answer_for_everyone_is_withheld_and_that_for_the_supported_is_right
     assert model.cdf("off", among="supported")["estimate"].notna().all()
 
 
+def test_a_pooled_answer_leaves_out_decisions_and_not_patients():
+    model = fitted(barred_table(lambda rows: rows["L"] > 1))
+    reason = model.effect("on", "off", at="all").reason
+    assert "of these patients' decisions" in reason and "Ask about the other decisions" in reason
+    assert model.effect("on", "off", at="all", among="supported").population.startswith(
+        "the supported decisions"
+    )
+
+
+def test_patients_whose_outcome_is_not_measured_then_are_called_that():
+    table = plain_table(linear_outcome, 1500, 6)
+    off_turn = (table["t"] + table["id"]) % 2 == 1
+    model = fitted(table.assign(Y=table["Y"].mask(off_turn)))
+    assert "whose outcome is hardly ever measured" in model.effect("on", "off", at=3).reason
+
+
 def test_a_barrier_along_a_score_of_several_columns_is_found_by_the_model():
     table = plain_table(linear_outcome, 3000)
     extra = [f"x{k}" for k in range(6)]

@@ -31,6 +31,7 @@ LEAST_TRAIT = 0.5  # SDs
 THIN_ERRORS = 1.0  # by which the answer would move, if that for a thin tail were off by a whole SD
 MOST_THIN = 0.1
 NEXT_TO_NEVER = 2e-4
+SELDOM = 0.05
 DOSE_MARGIN = 0.25  # SDs past the doses that are given
 
 
@@ -159,12 +160,24 @@ class Shortfall:
         text = f"those whose chance of following it is under {100 * support.least_chance:.2g}%"
         if support.has_edge:
             text = "those whom a model of following it ranks below nearly every follower"
+        if is_seldom_measured(unlikely, windows):
+            text = "those whose outcome is hardly ever measured at the time when it ends"
         kinds[text + traits(unlikely, windows, encoding)] = unlikely
         at_start = self.verdict == verdicts.SUPPORTED
         at_risk = (self.verdict == verdicts.BARRED_LATER) | (at_start & (self.weight > 0))
         text = f"those who risk coming to {later_barrier(support.barriers)}"
         kinds[text + traits(at_risk, windows, encoding)] = at_risk
         return {text: rows for text, rows in kinds.items() if rows.any()}
+
+
+def is_seldom_measured(origins: Tensor, windows: Windows) -> bool:
+    """Whether these patients are still seen at the plan's end, and hardly ever have their outcome then."""
+    cohort = windows.cohort
+    tau = windows.plan.tau
+    seen = origins & cohort.ahead(cohort.at_risk, tau)
+    if cohort.patients_in(seen) < MIN_DISCLOSED:
+        return False
+    return float(cohort.ahead(cohort.observed, tau)[seen].double().mean()) < SELDOM
 
 
 def later_barrier(barriers: list[Barrier]) -> str:

@@ -12,6 +12,7 @@ from orthogen.inference.evidence import Tallies
 from orthogen.inference.groups import Followers
 from orthogen.inference.intervals import LEAST_CLUSTERS, LEAST_EFFECTIVE
 from orthogen.inference.survey import Tally
+from orthogen.tables.starts import POOLED
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,11 @@ class Standing:
         return self.tally is not self.tallies.everyone
 
     @property
+    def pooled(self) -> bool:
+        """Whether it is about all decisions, so that one patient may have support at only some."""
+        return self.slot == POOLED
+
+    @property
     def cell(self) -> Cell:
         """At the plans' end."""
         return Cell(self.tally, self.slot, self.columns)
@@ -116,7 +122,10 @@ class Standing:
         left_out = "; ".join(f"under '{name}', {self._kinds(name)}" for name in lacking)
         total = everyone.patients[self.slot, self.places[0]]
         whole = f"{total:.0f}{self.tallies.described}"
-        return f"the {self.patients} supported patients of {whole} (left out: {left_out})"
+        kept = f"{self.patients} supported patients"
+        if self.pooled:
+            kept = f"supported decisions of {self.patients} patients"
+        return f"the {kept} of {whole} (left out: {left_out})"
 
     def doubts(self, cell: Cell) -> list[str]:
         """Why the data cannot support the answer in this cell; none if they can."""
@@ -135,8 +144,9 @@ class Standing:
                     f"The followers of plan '{name}' are in effect from under {LEAST_CLUSTERS} clusters."
                 )
             if unsupported > MOST_UNSUPPORTED and followers.followers[cell.slot, p] > 0:
+                whom = "these patients' decisions" if self.pooled else "these patients"
                 found.append(
-                    f"For {unsupported:.1%} of these patients, hardly anyone like them follows plan "
+                    f"For {unsupported:.1%} of {whom}, hardly anyone like them follows plan "
                     f"'{name}'. They are among {self._kinds(name)}. {self._way_out(name)}"
                 )
         return found
@@ -148,8 +158,9 @@ class Standing:
 
     def _kinds(self, plan: str) -> str:
         counts = {text: by_slot[self.slot] for text, by_slot in self.tallies.unsupported[plan].items()}
+        when = ", at some time" if self.pooled else ""
         kinds = [
-            f"{text} ({count:.0f} patients)" if count >= MIN_DISCLOSED else f"{text} (a few)"
+            f"{text} ({count:.0f} patients{when})" if count >= MIN_DISCLOSED else f"{text} (a few)"
             for text, count in sorted(counts.items(), key=lambda kind: -kind[1])
             if count > 0
         ]
@@ -161,8 +172,6 @@ class Standing:
         narrower = Standing.of(self.tallies, list(self.columns), self.slot, SUPPORTED)
         enough = narrower.cell.least(narrower.tally.followers.effective) >= LEAST_EFFECTIVE
         if narrower.restricted and not self.restricted and enough:
-            return (
-                f'Ask about the {narrower.patients} others with among="supported", '
-                "or use a rule that makes an exception."
-            )
+            others = "other decisions" if self.pooled else f"{narrower.patients} others"
+            return f'Ask about the {others} with among="supported", or use a rule that makes an exception.'
         return "Use a rule that makes an exception for them, or a shorter plan."

@@ -80,14 +80,13 @@ def familiar_age(age: Array, patient: np.ndarray) -> int:
 
 def scheduled_ages(age: Array, step: np.ndarray, familiar: int) -> dict[str, int]:
     """The steps at which hardly anyone's value is as old as the other steps would lead one to expect."""
-    patients = np.bincount(step)
-    oldest = np.full(len(patients), familiar)
-    for tried in reversed(range(1, familiar + 1)):
-        as_old = np.bincount(step[age >= tried], minlength=len(patients))
-        expected = patients * as_old.sum() / len(step)
-        lacking = (expected >= LEAST_EXAMPLES) & (as_old < LEAST_OF_EXPECTED * expected)
-        oldest[lacking] = tried - 1
-    possible = np.minimum(familiar, np.arange(len(patients)))
+    counts = np.zeros((step.max() + 1, familiar + 1))
+    np.add.at(counts, (step, np.minimum(age, familiar).astype(int)), 1)
+    as_old = counts[:, ::-1].cumsum(1)[:, ::-1]
+    expected = as_old[:, :1] * as_old.sum(0) / len(step)
+    lacking = (expected >= LEAST_EXAMPLES) & (as_old < LEAST_OF_EXPECTED * expected)
+    oldest = np.where(lacking.any(1), lacking.argmax(1) - 1, familiar)
+    possible = np.minimum(familiar, np.arange(len(counts)))
     return {str(k): int(oldest[k]) for k in np.flatnonzero(oldest < possible)}
 
 

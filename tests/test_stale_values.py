@@ -66,6 +66,13 @@ def test_the_drift_is_that_of_a_random_walk_however_often_it_is_measured(unmeasu
     assert encoding.ageing["L"].drift == pytest.approx(encoding.covariates[0].scale ** -2, rel=0.1)
 
 
+def test_a_level_persists_with_the_chance_that_it_does_not_change():
+    table = plain_table(noise, 2000, STEPS)
+    switches = (table["M"] > 1.2816).groupby(table["id"]).cumsum()  # one step in ten
+    table["L"] = np.where(switches % 2, "odd", "even")
+    assert ageing_of(table)["L"].persistence(np.array(1)) == pytest.approx(0.9, abs=0.01)
+
+
 def walk(rows, rng):
     return pd.Series(noise(rows, rng)).groupby(rows["id"]).cumsum()
 

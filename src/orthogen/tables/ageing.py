@@ -60,12 +60,11 @@ def fit_ageing(timeline: Timeline, features: list[Feature]) -> dict[str, Ageing]
         values = timeline.known(feature.name, sampled)
         measured = ~np.isnan(values)
         latest = feature.latest(values, layout, timeline.records.labels.get(feature.name))
-        seen = feature.encode(latest[measured], OUTCOMES_LINEAR_TO)
         age = ages(layout, measured)
         familiar = familiar_age(age[decisions], layout.patient[decisions])
         found[feature.name] = Ageing(
             familiar=familiar,
-            drift=drift_of(seen, layout.only(measured)),
+            drift=drift_of(feature, latest[measured], layout.only(measured)),
             scheduled=scheduled_ages(age[at_risk], layout.step[at_risk], familiar),
         )
     return found
@@ -90,11 +89,15 @@ def scheduled_ages(age: Array, step: np.ndarray, familiar: int) -> dict[str, int
     return {str(k): int(oldest[k]) for k in np.flatnonzero(oldest < possible)}
 
 
-def drift_of(seen: Array, layout: Layout) -> float:
-    """From one measurement to the next. `seen` is (rows, columns)."""
+def drift_of(feature: Feature, values: Array, layout: Layout) -> float:
+    """From each of the measured `values` to the patient's next."""
     if np.sum(layout.lengths > 1) < MIN_DISCLOSED:
         return UNRELATED
     same_patient = np.diff(layout.patient) == 0
-    changes = np.square(np.diff(seen, axis=0)).sum(1).clip(max=MOST_CHANGE)
+    if feature.levels is None:
+        seen = feature.encode(values, OUTCOMES_LINEAR_TO)[:, 0]
+        changes = np.square(np.diff(seen)).clip(max=MOST_CHANGE)
+    else:
+        changes = UNRELATED * (np.diff(values) != 0)
     drift = changes[same_patient].sum() / np.diff(layout.step)[same_patient].sum()
     return float(f"{drift:.2g}")

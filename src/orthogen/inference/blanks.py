@@ -13,22 +13,13 @@ from torch import Tensor
 from orthogen.data.cohort import Cohort
 from orthogen.data.scaling import Array
 from orthogen.learning.method import Predictor
-from orthogen.scales.features import Feature
 from orthogen.tables.ageing import Ageing, ages
 from orthogen.tables.encoding import Encoding
+from orthogen.tables.places import Place, places_of
 from orthogen.tables.query import Query
 
 DRAWS = 64
 MOST_SHIFT = 0.5  # of the predicted SD; a normal 90% range then still covers 86%
-
-
-@dataclass(frozen=True)
-class Column:
-    """Where a feature stands among a cohort's inputs. Its `flag` of blanks may be an empty slice."""
-
-    feature: Feature
-    values: slice
-    flag: slice
 
 
 @dataclass(frozen=True)
@@ -56,12 +47,12 @@ class Probe:
             variances.append(variance)
         return torch.stack(means), torch.stack(variances)
 
-    def filled(self, column: Column, values: Tensor, measured: Tensor | None = None) -> Tensor:
+    def filled(self, place: Place, values: Tensor, measured: Tensor | None = None) -> Tensor:
         """Their inputs with other values in one column, and no flag on its `measured` rows."""
         inputs = self.cohort.features()
-        inputs[:, column.values] = values
+        inputs[:, place.values] = values
         if measured is not None:
-            inputs[measured, column.flag] = 0.0
+            inputs[measured, place.flag] = 0.0
         return inputs
 
 
@@ -78,33 +69,26 @@ def hangs_on_blanks(query: Query, encoding: Encoding, predictor: Predictor) -> d
 def squared_shifts(query: Query, encoding: Encoding, predictor: Predictor) -> Iterator[tuple[str, Array]]:
     """For each unfamiliar lack, its reason, and how far it may move each patient's mean, in predicted SDs."""
     cohort = query.cohort
-    for column in varying_columns(encoding.features):
-        name = column.feature.name
+    for place in places_of(encoding.features):
+        if not (place.feature.scale and place.feature.names):  # the networks see a constant
+            continue
+        name = place.feature.name
         blank = np.isnan(query.at_decision(cohort.state[name]))
         never = query.present & blank & (query.step >= encoding.completeness.known_from[name])
         if never.any():
             shift = np.zeros(len(never))
-            shift[never] = shift_if_unknown(column, Probe.of(query, never, predictor))
+            shift[never] = shift_if_unknown(place, Probe.of(query, never, predictor))
             yield f"the prediction depends on {name}, which training patients had and this one lacks", shift
         if name not in cohort.carried or name not in encoding.ageing:
             continue
         ageing = encoding.ageing[name]
-        stale_rows = stale_ages(cohort, query.step, name, ageing) > 0
-        stale = query.present & (cohort.layout.count(stale_rows) > 0)
+        age = stale_ages(cohort, query.step, name, ageing)
+        stale = query.present & (cohort.layout.count(age > 0) > 0)
         if stale.any():
             shift = np.zeros(len(stale))
-            shift[stale] = shift_if_stale(column, ageing, Probe.of(query, stale, predictor))
+            probe = Probe.of(query, stale, predictor)
+            shift[stale] = shift_if_stale(place, ageing, age[stale[cohort.layout.patient]], probe)
             yield f"the prediction depends on {name}, which is blank where training patients had it", shift
-
-
-def varying_columns(features: list[Feature]) -> Iterator[Column]:
-    values = slice(0, 0)
-    flag = slice(0, sum(len(feature.names) for feature in features))
-    for feature in features:
-        values = slice(values.stop, values.stop + len(feature.names))
-        flag = slice(flag.stop, flag.stop + feature.flagged)
-        if feature.scale and feature.names:
-            yield Column(feature, values, flag)
 
 
 def stale_ages(cohort: Cohort, step: np.ndarray, name: str, ageing: Ageing) -> Array:
@@ -116,21 +100,20 @@ def stale_ages(cohort: Cohort, step: np.ndarray, name: str, ageing: Ageing) -> A
     return age * (is_read & (age > ageing.familiar_at(layout.step)))
 
 
-def shift_if_unknown(column: Column, probe: Probe) -> Array:
+def shift_if_unknown(place: Place, probe: Probe) -> Array:
     """Over plausible values: an SD to either side of the centre, or every level."""
-    levels = column.feature.levels
+    levels = place.feature.levels
     plausible = torch.tensor([[-1.0], [1.0]]) if levels is None else torch.eye(len(levels))
-    means, variances = probe.moments(probe.filled(column, values) for values in plausible)
+    means, variances = probe.moments(probe.filled(place, values) for values in plausible)
     return worst_share(means.var(0, correction=0), variances.mean(0))
 
 
-def shift_if_stale(column: Column, ageing: Ageing, probe: Probe) -> Array:
+def shift_if_stale(place: Place, ageing: Ageing, age: Array, probe: Probe) -> Array:
     """Had the column been measured, and moved on as far as it usually does in that time."""
-    levels = column.feature.levels
-    age = stale_ages(probe.cohort, probe.step, column.feature.name, ageing)
+    levels = place.feature.levels
     stale = torch.as_tensor(age > 0)
     own = probe.cohort.features()
-    old = own[:, column.values]
+    old = own[:, place.values]
     if levels is None:
         kept = torch.as_tensor(ageing.persistence(age)).float()[:, None]
         spread = (1 - kept.square()).sqrt()
@@ -140,8 +123,9 @@ def shift_if_stale(column: Column, ageing: Ageing, probe: Probe) -> Array:
         moved = [torch.where(stale[:, None], old.roll(k, 1), old) for k in range(1, max(2, len(levels)))]
         oldest = np.maximum.reduceat(age, probe.cohort.layout.offsets[:-1])
         chance = 1 - ageing.persistence(oldest)
+    # Drawn for just these patients, so that a diffusion gives each the same noise both times.
     own_mean, own_variance = probe.moments([own])
-    means, _ = probe.moments(probe.filled(column, values, stale) for values in moved)
+    means, _ = probe.moments(probe.filled(place, values, stale) for values in moved)
     return chance * worst_share((means - own_mean).square().mean(0), own_variance[0])
 
 

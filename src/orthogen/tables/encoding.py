@@ -1,7 +1,6 @@
 """All that a model remembers of its table, and the way from records to a cohort."""
 
 from dataclasses import dataclass, field, replace
-from itertools import count
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from orthogen.tables.ageing import Ageing, fit_ageing
 from orthogen.tables.completeness import Completeness
 from orthogen.tables.labels import fit_outcomes, resting_at_bounds
 from orthogen.tables.panel import Panel
+from orthogen.tables.places import places_of
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timeline import Timeline
@@ -261,11 +261,12 @@ class Encoding:
         )
 
     def _blank_flags(self) -> tuple[int | None, ...]:
-        """The flags of the `history` come first after the covariates' own columns."""
+        """Where the flags of the `history` stand among the cohort's covariates."""
         if not any(feature.flagged for feature in self.history):
             return ()
-        places = count(sum(len(feature.names) for feature in self.covariates))
-        return tuple(next(places) if feature.flagged else None for feature in self.history)
+        first = len(self.history)
+        places = places_of(self.features)[:first]
+        return tuple(place.flag.start - first if place.feature.flagged else None for place in places)
 
     def _propensities(self, timeline: Timeline) -> torch.Tensor:
         """By the model's levels, of which the rare ones are one."""
@@ -282,11 +283,10 @@ class Encoding:
             raise InputError(f"The columns expand to {width} features, past the limit of {MAX_FEATURES}.")
         require_size(len(timeline.layout), width + len(self.levels))
         inputs = np.zeros((len(timeline.layout), width if for_models else 0), np.float32)
-        place = 0
-        flag_place = sum(len(feature.names) for feature in self.features)
         latest = {}
         carried = {}
-        for feature in self.features:
+        for place in places_of(self.features):
+            feature = place.feature
             name = feature.name
             values = timeline.known(name)
             latest[name] = feature.latest(values, timeline.layout, timeline.records.labels.get(name))
@@ -294,13 +294,10 @@ class Encoding:
             if not for_models:
                 continue
             linear_to = OUTCOMES_LINEAR_TO if name in self.roles.outcomes else COVARIATES_LINEAR_TO
-            inputs[:, place : place + len(feature.names)] = feature.encode(latest[name], linear_to)
-            place += len(feature.names)
-            if feature.flagged:
-                inputs[:, flag_place] = np.isnan(values)
-                flag_place += 1
-        for place, dose in enumerate(self.doses if for_models else (), flag_place):
+            inputs[:, place.values] = feature.encode(latest[name], linear_to)
+            inputs[:, place.flag] = np.isnan(values)[:, None]
+        for column, dose in enumerate(self.doses if for_models else (), width - len(self.doses)):
             previous = (timeline.previous_treatment(dose.name) - dose.centre) / dose.scale
-            inputs[:, place] = np.nan_to_num(previous).clip(-OUTCOMES_LINEAR_TO, OUTCOMES_LINEAR_TO)
+            inputs[:, column] = np.nan_to_num(previous).clip(-OUTCOMES_LINEAR_TO, OUTCOMES_LINEAR_TO)
         inputs *= timeline.at_risk[:, None]
         return inputs, latest, carried

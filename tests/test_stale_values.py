@@ -6,6 +6,7 @@ import pytest
 from helpers import plain_panel, plain_table, quick_estimator, quick_settings
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import orthogen as og
 from orthogen.data.layout import Layout
@@ -13,7 +14,7 @@ from orthogen.tables.ageing import ages
 from orthogen.tables.design import Design
 
 STEPS = 6
-STALE = "which is blank where training patients had it"
+STALE = "which is blank at time"
 
 
 def noise(rows, rng):
@@ -90,7 +91,7 @@ def test_blank_latest_outcomes_are_withheld_and_an_old_blank_is_not(tmp_path):
     new = table.head(20 * STEPS)
     stale = model.predict(blank(new, "Y", [2, 3, 4]), "on")
     assert stale.mean().isna().all()
-    assert stale.reason.str.contains(f"depends on Y, {STALE}").all()
+    assert stale.reason.str.contains(f"depends on Y, {STALE} 4, where training patients had it").all()
     assert model.predict(blank(new, "Y", [2, 3, 4]), "on", force=True).mean().notna().all()
     assert model.predict(blank(new, "Y", [1]), "on").supported.all()
     assert model.predict(blank(new, "Y", [2, 3, 4]), "on", at=2).supported.all()
@@ -103,7 +104,7 @@ def test_a_stale_covariate_is_withheld_only_if_it_matters(as_text):
         table = table.assign(**{name: np.where(table[name] > 0, "high", "low") for name in ("L", "M")})
     model = fitted(table, covariates=["L", "M"])
     new = table.head(20 * 4)
-    assert model.predict(blank(new, "L", [3]), "on").reason.str.contains(f"depends on L, {STALE}").all()
+    assert model.predict(blank(new, "L", [3]), "on").reason.str.contains(f"depends on L, {STALE} 3,").all()
     assert model.predict(blank(new, "M", [3]), "on").supported.all()
 
 
@@ -120,3 +121,50 @@ def test_a_slow_column_may_be_carried():
     table["L"] = table.groupby("id")["L"].transform("first") + table["M"] / 100
     table["Y"] += 3 * table["L"]
     assert fitted(table).predict(blank(table.head(20 * 4), "L", [2, 3]), "on").supported.all()
+
+
+def test_the_reason_names_all_the_columns_that_must_be_added_the_worst_first():
+    table = plain_table(lambda rows, rng: 2 * rows["L"] + 4 * rows["M"] + noise(rows, rng), 600, 4)
+    table["N"] = np.random.default_rng(101).standard_normal(len(table))
+    model = fitted(table, covariates=["L", "M", "N"])
+    new = table.head(20 * 4).assign(L=0.0, M=0.0)
+    for name in "LMN":
+        new = blank(new, name, [3])
+    named = model.predict(new, "on").reason.str.findall(r"on (\w), which")
+    assert named.tolist() == [["M", "L"]] * 20
+
+
+def test_a_low_risk_is_withheld_if_a_stale_value_could_multiply_it():
+    """An SD of L moves a risk of 5% to 2% or 12%, which is under half the SD of such an outcome."""
+    table = plain_table(lambda rows, rng: rng.random(len(rows)) < expit(rows["L"] - 3), 4000, 4)
+    model = fitted(table.astype({"Y": int}), covariates=["L", "M"])
+    new = table.head(20 * 4).astype({"Y": int}).assign(L=0.0)
+    assert model.predict(blank(new, "L", [3]), "on").reason.str.contains(f"L, {STALE}").all()
+    assert model.predict(blank(new, "M", [3]), "on").supported.all()
+
+
+def with_word(table, name, times):
+    return table.assign(**{name: table[name].mask(table["t"].isin(times), "not done")})
+
+
+def table_of_levels():
+    table = plain_table(lambda rows, rng: 3 * (rows["L"] > 0) + noise(rows, rng), 600, 4)
+    return table.assign(**{name: np.where(table[name] > 0, "high", "low") for name in ("L", "M")})
+
+
+def test_a_level_that_training_never_had_is_withheld_only_where_it_matters(tmp_path):
+    table = table_of_levels()
+    fitted(table, covariates=["L", "M"]).save(tmp_path / "model")
+    model = og.load(tmp_path / "model")
+    new = table.head(20 * 4)
+    assert model.predict(with_word(new, "L", [3]), "on").reason.str.contains("L, which has a level").all()
+    assert model.predict(with_word(new, "L", [0]), "on").supported.all()
+    assert model.predict(with_word(new, "M", [3]), "on").supported.all()
+
+
+@pytest.mark.parametrize(("patients", "unlearned"), [(0, ["L", "M"]), (10, ["L", "M"]), (60, ["M"])])
+def test_the_code_of_rare_levels_is_learned_once_enough_patients_have_it(patients, unlearned):
+    table = table_of_levels()
+    table["L"] = table["L"].mask(table["id"] < patients, "level " + table["id"].astype(str))
+    panel = plain_panel(table, covariates=["L", "M"])
+    assert Design.of(panel, {"on": ["1"]}, 0).encoding.without_rare_levels == unlearned

@@ -45,8 +45,8 @@ def judge_patients(query: Query, encoding: Encoding, fitted: PatientPlan) -> pd.
         if barrier.stage == 0:
             covered = query.at_decision(barrier.covers(query.cohort))
             reason[(verdict == BARRED) & covered] = f"hardly anyone with {barrier.text} starts the plan"
-    for text, patients in hangs_on_blanks(query, encoding, fitted.predictor).items():
-        reason[patients] = text
+    lacking = hangs_on_blanks(query, encoding, fitted.predictor)
+    reason = np.where(lacking == "", reason, lacking)
     for feature in encoding.features:
         values = query.at_decision(query.cohort.state[feature.name])
         reason[feature.out_of_reach(values)] = f"{feature.name} lies far outside the data; check its unit"

@@ -6,6 +6,7 @@ import numpy as np
 
 from orthogen.data.layout import ABSENT, STRIDE, Layout, pick, ranges
 from orthogen.data.limits import MAX_STEPS, MIN_DISCLOSED
+from orthogen.scales.features import Feature
 from orthogen.tables.records import Records
 from orthogen.tables.roles import Roles
 from orthogen.tables.timeline import Timeline
@@ -111,3 +112,16 @@ class Completeness:
             given = pick(records.values[name], own)
             values[name] = np.where(expected & np.isnan(given), pick(records.values[name], copied), given)
         return replace(records, layout=layout, values=values)
+
+
+def without_rare_levels(timeline: Timeline, features: list[Feature], decisions: np.ndarray) -> list[str]:
+    """The text columns in which too few patients had a level that is not named, at the `decisions`."""
+    layout = timeline.layout
+    names = []
+    for feature in features:
+        if feature.levels is None:
+            continue
+        codes = feature.latest(timeline.known(feature.name), layout, timeline.records.labels[feature.name])
+        if np.count_nonzero(layout.count(decisions & (codes == -1))) < LEAST_EXAMPLES:
+            names.append(feature.name)
+    return names

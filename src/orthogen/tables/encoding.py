@@ -16,7 +16,7 @@ from orthogen.scales.labels import network_labels
 from orthogen.scales.outcomes import Outcome, choose_outcome
 from orthogen.scales.shapes import SHAPING_COLUMNS
 from orthogen.tables.ageing import Ageing, fit_ageing
-from orthogen.tables.completeness import Completeness
+from orthogen.tables.completeness import Completeness, without_rare_levels
 from orthogen.tables.labels import fit_outcomes, resting_at_bounds
 from orthogen.tables.panel import Panel
 from orthogen.tables.places import places_of
@@ -54,6 +54,7 @@ class Encoding:
         units: Those that columns' numbers were written with.
         parts: With several treatments or a dose, those whose combinations are the `levels`.
         ageing: By column, how its values bear being carried forward. One that is left out is not judged.
+        without_rare_levels: The text columns whose shared code for rare levels the networks have not learned.
     """
 
     roles: Roles
@@ -69,6 +70,7 @@ class Encoding:
     units: dict[str, str] = field(default_factory=dict)
     parts: list[Treatment] = field(default_factory=list)
     ageing: dict[str, Ageing] = field(default_factory=dict)
+    without_rare_levels: list[str] = field(default_factory=list)
 
     @classmethod
     def fit(cls, panel: Panel, training: np.ndarray) -> "Encoding":
@@ -111,6 +113,7 @@ class Encoding:
             units=records.units,
             parts=treatments if roles.further_treatments or roles.doses else [],
             ageing=fit_ageing(timeline, history + covariates),
+            without_rare_levels=without_rare_levels(timeline, covariates, decisions),
         )
 
     @property

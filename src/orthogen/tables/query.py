@@ -139,6 +139,12 @@ class Query:
         """A mask of the cohort with each patient's decision."""
         return self.cohort.at(self.step)
 
+    @cached_property
+    def read_rows(self) -> np.ndarray:
+        """A mask of the cohort with all that the networks read for those decisions."""
+        layout = self.cohort.layout
+        return self.cohort.at_risk.numpy() & (layout.step <= self.step[layout.patient])
+
     def at_decision(self, values: Tensor) -> np.ndarray:
         """From a value for each row to one for each patient."""
         return values[self.rows].numpy()
